@@ -27,6 +27,7 @@ func comparison() []section {
 		{"Disk and memory", slices.Concat(writeRows(), backlogRows())},
 		{"Sites", siteRows(uplink)},
 		{"State", stateRows()},
+		{"Files and MQTT", append(fileRows(), mqttRows()...)},
 	}
 }
 

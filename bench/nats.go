@@ -14,6 +14,8 @@ type natsSetup struct {
 	compression string // the compression mode for the link between the servers, such as "s2_best"
 	link        *shape // if set, a proxy with these settings sits between the servers
 	tls         bool
+	// buffers, if set, lets 2 GiB wait for a stream. By default NATS refuses a large object that comes too quickly.
+	buffers bool
 }
 
 // A natsPair is two NATS servers, each with a stream that is stored on disk. Producers send to the "leaf" server. The
@@ -72,13 +74,16 @@ func (t *trial) startNATS(setup natsSetup) *natsPair {
 }
 
 func (p *natsPair) startServer(name, addr, leafnodes string) *process {
-	sync := ""
+	more := ""
 	if p.syncing {
-		sync = ", sync_interval: always"
+		more += ", sync_interval: always"
+	}
+	if p.buffers {
+		more += ", max_buffered_size: 2GB"
 	}
 	file := p.t.path(name + ".conf")
 	text := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream {domain: %[1]s, store_dir: %[3]q%s}\nleafnodes {%s}\n",
-		name, addr, p.t.path(name), sync, leafnodes)
+		name, addr, p.t.path(name), more, leafnodes)
 	p.t.check(os.WriteFile(file, []byte(text), 0o600))
 	return p.t.start(name, addr, p.t.nats, "--config", file)
 }

@@ -3,14 +3,17 @@ package envelope
 import (
 	"slices"
 	"sync"
+
+	"github.com/relay/relay/internal/base/spare"
 )
 
 // An Arena is memory for the blocks of one request, which a later request can reuse.
 // The zero value is ready for use by one goroutine. A nil Arena allocates each block
 // on the heap.
 type Arena struct {
-	slab *[BlockBytes]byte
-	used int
+	slab  *[BlockBytes]byte
+	used  int
+	large []*[]byte // the buffers of the blocks that are larger than a slab
 }
 
 var slabs = sync.Pool{New: func() any { return new([BlockBytes]byte) }}
@@ -33,10 +36,23 @@ func (a *Arena) keep(b Block) Block {
 	return a.slab[start:a.used:a.used]
 }
 
+// take returns an empty buffer with room for n bytes, for a block that is larger than a slab.
+func (a *Arena) take(n int) []byte {
+	if a == nil {
+		return make([]byte, 0, n)
+	}
+	buffer := spare.Bytes(n)
+	a.large = append(a.large, buffer)
+	return (*buffer)[:0]
+}
+
 // Free gives the arena's memory back for reuse. Its blocks must no longer be used.
 func (a *Arena) Free() {
 	if a.slab != nil {
 		slabs.Put(a.slab)
+	}
+	for _, buffer := range a.large {
+		spare.FreeBytes(buffer)
 	}
 	*a = Arena{}
 }

@@ -77,7 +77,7 @@ func pack(arena *Arena, envelopes []Envelope, tightFrom int) (Block, int) {
 		if !p.add(e, previous) {
 			if n == 0 {
 				heads := appendHead(p.heads, e, previous)
-				return seal(make([]byte, 0, len(heads)+len(e.Data)+1024), 1, heads, e.Data, tightFrom), 1
+				return seal(arena.take(len(heads)+len(e.Data)+1024), 1, heads, e.Data, tightFrom), 1
 			}
 			break
 		}
@@ -118,7 +118,12 @@ func seal(dst []byte, count int, heads, data []byte, tightFrom int) Block {
 	size := len(heads) + len(data)
 	if size >= tightFrom {
 		dst = compressor.EncodeAll(data, compressor.EncodeAll(heads, dst))
-		if len(dst)-start < size {
+		// A large payload that hardly shrinks, as in most files, is not worth decompressing at every hop.
+		worthwhile := size
+		if len(data) > BlockBytes {
+			worthwhile -= size / 256
+		}
+		if len(dst)-start < worthwhile {
 			return dst
 		}
 	}

@@ -25,7 +25,7 @@ type Node interface {
 	// Begin starts to collect the messages of a producer's batch, which are later stored together.
 	Begin() Staging
 	// Receive unpacks, validates and stores a batch from the link. If the sender has an invite, origin is the only
-	// origin that its messages may have. Otherwise origin is empty.
+	// origin that its messages may have. Otherwise origin is empty. It keeps no reference to the batch's blocks.
 	Receive(b *envelope.Batch, origin string) (envelope.Ack, error)
 	// Watch returns a new Watcher, which collects receipts for one lane. No lane is chosen yet. The node calls changed
 	// when Watcher.Take may have a new receipt. changed must not block.

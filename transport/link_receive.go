@@ -40,7 +40,6 @@ func (h *handler) receive(u *upload, b *envelope.Batch, origin string) (envelope
 	if err != nil {
 		return envelope.Ack{}, err
 	}
-	u.keep() // the node may keep b.Blocks, which point into u's buffer, so that buffer must not be reused
 	return h.node.Receive(b, origin)
 }
 

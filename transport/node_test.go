@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -47,7 +48,12 @@ func (n *fakeNode) store(envelopes ...envelope.Envelope) error {
 func (n *fakeNode) Receive(b *envelope.Batch, origin string) (envelope.Ack, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.batches = append(n.batches, b)
+	kept := *b
+	kept.Blocks = nil
+	for _, block := range b.Blocks {
+		kept.Blocks = append(kept.Blocks, slices.Clone(block))
+	}
+	n.batches = append(n.batches, &kept)
 	n.origin = origin
 	return envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: b.To.Lane, Position: b.From}, Taken: true}, n.err
 }

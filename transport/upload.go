@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/relay/relay/internal/base/spare"
 )
 
 const (
@@ -29,7 +31,7 @@ const (
 	minProgress    = 10 * time.Millisecond
 
 	firstBuffer = 4 << 10
-	chunkBytes  = 256 << 10 // the size of the largest pooled buffer, and how many bytes of a batch are parsed at once
+	chunkBytes  = 256 << 10 // the largest size in the pools of buffers, and how many bytes of a batch are parsed at once
 )
 
 // buffers has a pool of spare buffers for each size up to chunkBytes.
@@ -171,11 +173,13 @@ func (u *upload) grow(most int64) error {
 	var pooled *[]byte
 	if pool := buffers[size]; pool != nil {
 		pooled, _ = pool.Get().(*[]byte)
+	} else if size > chunkBytes {
+		pooled = spare.Bytes(size)
 	}
 	if pooled == nil {
 		pooled = new(make([]byte, 0, size))
 	}
-	grown := append(*pooled, u.buf...)
+	grown := append((*pooled)[:0:size], u.buf...)
 	u.recycle()
 	u.buf = grown
 	u.pooled = pooled
@@ -191,8 +195,12 @@ func (u *upload) keep() {
 
 // recycle returns the buffer to its pool. Its bytes still count as used in the memory budget.
 func (u *upload) recycle() {
-	if pool := buffers[cap(u.buf)]; pool != nil && u.pooled != nil {
+	switch pool := buffers[cap(u.buf)]; {
+	case u.pooled == nil:
+	case pool != nil:
 		pool.Put(u.pooled)
+	case cap(u.buf) > chunkBytes:
+		spare.FreeBytes(u.pooled)
 	}
 	u.keep()
 }

@@ -20,6 +20,9 @@ func (f osFile) Sync() error {
 	return nil
 }
 
+// Uncache drops the file's synced bytes from the page cache.
+func (f osFile) Uncache() { _ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) }
+
 // freeBytes returns the free space of a volume. Like df, it counts blocks in units of
 // Frsize. On Linux, Bsize is only the best size for a transfer, and can be hundreds of
 // times larger.

@@ -53,6 +53,8 @@ type File interface {
 	// SetLocked(true) takes the file's advisory lock, and waits if another process has the lock. SetLocked(false), or
 	// closing the file, releases the lock. SetLocked does nothing on a system without advisory locks.
 	SetLocked(held bool)
+	// Uncache tells the system that the file's synced bytes will not be read soon, so it can reuse their memory.
+	Uncache()
 }
 
 // MkdirAll makes dir and any missing parents, so that they survive a power cut.

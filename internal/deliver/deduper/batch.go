@@ -47,7 +47,9 @@ func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 		claims: make([]dedupe.Claim, 0, min(to-from.Place.Position, batchCount+256)),
 	}
 	r := batchReader{deduper: d, batch: b, duplicates: d.set(dedupe.Duplicate, "").Reader()}
-	for e, err := range d.journal.Scan(from.Place, to) {
+	buffers := &journal.Buffers{OneEntry: true}
+	defer buffers.Free()
+	for e, err := range d.journal.ScanInto(buffers, from.Place, to) {
 		if err != nil {
 			return nil, err
 		}
@@ -96,6 +98,9 @@ func (r *batchReader) add(e *journal.Entry) error {
 	r.bytes += envelope.Block(e.Body).Size()
 	if b.Oldest.IsZero() {
 		b.Oldest = e.Time
+	}
+	for i := range e.Routes { // The batch outlasts the entry's memory.
+		e.Routes[i].Mask = slices.Clone(e.Routes[i].Mask)
 	}
 	b.routed = append(b.routed, journal.Entry{Place: e.Place, Routes: e.Routes})
 	if len(e.Meta) > 0 {

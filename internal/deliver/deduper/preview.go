@@ -32,13 +32,18 @@ type previews struct {
 // Preview computes the claims of a block that is about to be stored, while intake has the block unpacked. Read then
 // need not unpack the block again.
 func (d *Deduper) Preview(block envelope.Block, envelopes []envelope.Envelope) {
-	// Do not cache the claims of a small block, which is cheap to unpack again.
-	if block.Size() < envelope.TightBytes || !d.previews.haveRoom() {
+	if !worthPreviewing(block) || !d.previews.haveRoom() {
 		return
 	}
 	claims := make([]dedupe.Claim, len(envelopes))
 	d.claimsOf(claims, envelopes)
 	d.previews.put(block, claims)
+}
+
+// worthPreviewing reports whether unpacking a block again costs more than recognising it. That is not so for a small
+// block, or for one that is not compressed.
+func worthPreviewing(block envelope.Block) bool {
+	return block.Size() >= envelope.TightBytes && len(block) < block.Size()
 }
 
 // bypassesDedupe reports whether a message is an operator's replay, or replaces a copy that was lost to damage.
@@ -73,6 +78,9 @@ func (p *previews) put(block envelope.Block, claims []dedupe.Claim) {
 
 // take removes a block's claims and returns them, or returns nil.
 func (p *previews) take(block envelope.Block) []dedupe.Claim {
+	if !worthPreviewing(block) {
+		return nil
+	}
 	key := maphash.Bytes(p.seed, block)
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -112,6 +112,6 @@ func (l *Ledger) noteEnd(run envelope.Run, end envelope.State) {
 
 func (l *Ledger) entries(ctx context.Context) receipts.ReadEntries {
 	return func(wanted *positions.Bitmap) iter.Seq2[*journal.Entry, error] {
-		return l.queue.Routes().Entries(ctx, wanted)
+		return l.queue.Routes().Skim(ctx, wanted)
 	}
 }

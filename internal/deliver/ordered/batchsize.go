@@ -34,6 +34,8 @@ type batchSize struct {
 	bytes, count int           // the limits of the next batch
 	window       int           // the most bytes of unanswered batches on a stream
 	roundTrip    time.Duration // the shortest wait for an answer since the last failure
+	steady       int64         // the bytes that have crossed since the last failure
+	message      int           // the average size of the last batch's messages
 
 	adapts bool          // set if the sink is remote; only then does the batch size change
 	most   int           // the upper limit of a batch's size, in bytes
@@ -61,13 +63,30 @@ func newBatchSize(s Settings) batchSize {
 
 // widest returns the upper limit of the window, which is the bytes of unanswered batches that a stream may have.
 func (b *batchSize) widest() int {
-	return int(min(max(b.roundTrip.Seconds()*fastestLink, firstWindow), maxWindow))
+	return int(min(max(b.roundTrip.Seconds()*fastestLink, firstWindow, float64(b.forLargeMessages())), maxWindow))
+}
+
+// forLargeMessages returns a window that holds 16 messages of the present size, or less soon after a failure.
+//
+// The receiver syncs each batch, so a batch with one part of a file is slow. But a cut wastes the batch that is crossing.
+// So this window is at most a sixteenth of what has crossed since the last failure.
+func (b *batchSize) forLargeMessages() int {
+	return int(min(16*int64(b.message), b.steady/16, maxWindow/2))
+}
+
+// onStream returns the most bytes of the next batch on a stream.
+func (b *batchSize) onStream() int {
+	return min(b.bytes, max(streamBatchBytes, b.forLargeMessages()/2), b.widest()/2)
 }
 
 // succeeded adapts the sizes after the receiver has taken a batch. took is the time for this batch alone, and waited
 // also includes the batch's wait behind other batches. The window (the limit on unanswered bytes) stays near what the
 // network carries in a quarter of the timeout.
 func (b *batchSize) succeeded(sent *queue.Batch, took, waited time.Duration, now time.Time) {
+	b.steady += int64(sent.Size)
+	if sent.Count > 0 {
+		b.message = sent.Size / sent.Count
+	}
 	if b.roundTrip == 0 || waited < b.roundTrip {
 		b.roundTrip = waited
 	}
@@ -98,6 +117,7 @@ func (b *batchSize) succeeded(sent *queue.Batch, took, waited time.Duration, now
 func (b *batchSize) failed(sent *queue.Batch, how *transport.SendError, now time.Time) {
 	b.window = min(b.window, firstWindow)
 	b.roundTrip = 0
+	b.steady = 0
 	if how.Status == http.StatusServiceUnavailable && sent.Count > 1 {
 		b.waryBytes = min(max(sent.Size/2, leastWaryBytes), firstBatchBytes)
 		b.waryUntil = now.Add(waryFor)

@@ -172,7 +172,7 @@ func (s *Sender) HasRoom(batches, bytes int) bool {
 // Limits returns the most bytes and messages for the next batch. streams says whether a stream carries the batch.
 func (s *Sender) Limits(streams bool) (bytes, count int) {
 	if streams {
-		return min(s.size.bytes, streamBatchBytes, s.size.widest()/2), s.size.count
+		return s.size.onStream(), s.size.count
 	}
 	return s.size.bytes, s.size.count
 }

@@ -97,10 +97,25 @@ func (r *Routes) scanInto(
 
 // Entries yields each journal entry that both has a record of the queue and contains a position in wanted.
 func (r *Routes) Entries(ctx context.Context, wanted *positions.Bitmap) iter.Seq2[*journal.Entry, error] {
+	return r.entriesInto(ctx, nil, wanted)
+}
+
+// Skim is like Entries, but each entry is valid only until the next. That saves allocating memory for all of them.
+func (r *Routes) Skim(ctx context.Context, wanted *positions.Bitmap) iter.Seq2[*journal.Entry, error] {
+	return func(yield func(*journal.Entry, error) bool) {
+		buffers := &journal.Buffers{OneEntry: true}
+		defer buffers.Free()
+		r.entriesInto(ctx, buffers, wanted)(yield)
+	}
+}
+
+func (r *Routes) entriesInto(
+	ctx context.Context, buffers *journal.Buffers, wanted *positions.Bitmap,
+) iter.Seq2[*journal.Entry, error] {
 	return func(yield func(*journal.Entry, error) bool) {
 		reader := wanted.Reader()
 		for _, run := range wanted.Cover() {
-			for e, err := range r.Scan(ctx, journal.Place{Position: run.First}, run.End) {
+			for e, err := range r.scanInto(ctx, buffers, journal.Place{Position: run.First}, run.End) {
 				if err != nil {
 					yield(nil, err)
 					return

@@ -36,7 +36,7 @@ const (
 	hidden = ".relay"
 
 	// A batch costs three syncs for each file that it has parts of, so it is larger than that of other sinks.
-	batchBytes = 4 << 20
+	batchBytes = 3 << 20
 	batchCount = 512
 )
 

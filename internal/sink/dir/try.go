@@ -24,6 +24,10 @@ import (
 const (
 	dataSuffix = ".data"
 	noteSuffix = ".json"
+
+	// uncachedBytes is the size from which a file is kept out of the system's cache. Its pages are then reused for the
+	// next parts, which on a virtual machine is several times as fast as taking new ones.
+	uncachedBytes = 16 << 20
 )
 
 // A try is what has arrived of one attempt to send a file. Its exported fields are its note, which is stored as JSON.
@@ -209,6 +213,9 @@ func (t *try) save() (err error) {
 func (t *try) syncData() error {
 	if err := t.data.Sync(); err != nil {
 		return err
+	}
+	if t.Have.end() >= uncachedBytes {
+		t.data.Uncache()
 	}
 	info, err := t.data.Stat()
 	if err == nil {

@@ -160,14 +160,15 @@ func (r *frameReader) frameAt(at int64) (f frame, ok bool, err error) {
 		return frame{}, false, err
 	}
 	f.payload = whole[headerSize:size:size]
-	return f, le.Uint32(h[8:]) == crc32.Checksum(f.payload, castagnoli), nil
+	return f, le.Uint32(whole[8:]) == crc32.Checksum(f.payload, castagnoli), nil
 }
 
 // view returns at least n bytes of the file, starting at the offset at. If the file is too short, the missing bytes are
 // zeros.
 func (r *frameReader) view(at, n int64) ([]byte, error) {
 	if at < r.windowAt || at+n > r.windowAt+int64(len(r.window)) {
-		window := r.buffers.take(max(n, min(readAhead, r.size-at)))
+		// Read past a large frame only as far as the next header, since the next frame is probably large too.
+		window := r.buffers.take(max(n, min(max(readAhead, n+headerSize), r.size-at)))
 		read, err := r.file.ReadAt(window, at)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err

@@ -117,6 +117,14 @@ func (j *Journal) openFrames(s Segment, whole bool) (vfs.File, *frameReader, err
 	return file, &frameReader{file: file, salt: s.salt, size: s.Size}, nil
 }
 
+// Uncache tells the system that a segment will not be read soon.
+func (j *Journal) Uncache(s Segment) {
+	if file, err := j.opts.FS.OpenFile(j.path(s), os.O_RDONLY); err == nil {
+		file.Uncache()
+		_ = file.Close()
+	}
+}
+
 // ScanRoutes is like Scan, but may skip the segments that have no record for any of the destinations in routes. It
 // skips only finished segments whose Summary is already in memory.
 func (j *Journal) ScanRoutes(from Place, to uint64, routes ...string) iter.Seq2[*Entry, error] {

@@ -198,6 +198,13 @@ func (b *Bitmap) Cover() (cover envelope.Runs) {
 			cover = append(cover, envelope.Run{First: b.chunks[number].first(number), End: (number + 1) * chunkSize})
 		}
 	}
+	// End each range right after its last position. A thousand more records may be hundreds of megabytes.
+	reader := b.Reader()
+	for i, run := range cover {
+		for position := range reader.All(run.End-chunkSize, run.End) {
+			cover[i].End = position + 1
+		}
+	}
 	return cover
 }
 

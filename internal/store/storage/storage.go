@@ -95,11 +95,12 @@ type Dir struct {
 	samples  samples
 
 	// freeing is locked while disk space is being freed. It guards the fields below.
-	freeing   iolock.Mutex
-	idle      idleness
-	retention retention
-	surveys   map[surveyKey]survey
-	freed     []Freed // the ranges of freed records that the next call to Tidy will return
+	freeing    iolock.Mutex
+	idle       idleness
+	retention  retention
+	surveys    map[surveyKey]survey
+	uncachedTo uint64  // the segments before this position have been dropped from the system's cache
+	freed      []Freed // the ranges of freed records that the next call to Tidy will return
 }
 
 // Open locks a data directory and recovers its journals. It creates the directory if it does not exist.

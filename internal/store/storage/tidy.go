@@ -82,6 +82,8 @@ func (d *Dir) expire(ctx context.Context) {
 		}
 	}
 
+	d.uncache(segments, ns)
+
 	old := d.olderThan(segments, limits.Retain)
 	if ns.by != nil {
 		d.retention.keepOnly(ns.by)
@@ -99,6 +101,22 @@ func (d *Dir) expire(ctx context.Context) {
 	before := d.olderThan(d.History.Segments(), limits.History)
 	for d.dropHistory(before) {
 		continue
+	}
+}
+
+// uncache drops from the system's cache the segments that are no longer needed, and so are only retained.
+// Otherwise an hour's delivered messages would push everything else out of memory. The caller holds d.freeing.
+func (d *Dir) uncache(segments []journal.Segment, ns needs) {
+	finished := segments[:max(len(segments)-1, 0)]
+	if ns.by == nil || len(finished) == 0 || finished[len(finished)-1].End <= d.uncachedTo {
+		return
+	}
+	before := ns.firstNeeded()
+	for _, s := range finished {
+		if d.uncachedTo < s.End && s.End <= before {
+			d.Messages.Uncache(s)
+			d.uncachedTo = s.End
+		}
 	}
 }
 

@@ -106,6 +106,9 @@ func (f *file) Sync() error {
 // SetLocked does nothing, because no other process can use a filesystem in memory.
 func (f *file) SetLocked(bool) {}
 
+// Uncache does nothing, because an FS has no cache.
+func (f *file) Uncache() {}
+
 func (f *file) Truncate(size int64) error {
 	return f.fs.call(OpTruncate, f.name, func() error {
 		growth := size - int64(len(f.node.data))

@@ -17,7 +17,7 @@ import (
 
 const (
 	// commitBytes and commitFiles limit one commit. One part may be larger.
-	commitBytes = 4 << 20
+	commitBytes = 2 << 20
 	commitFiles = 512
 	// rehashBytes is how much of a file is hashed in one turn, when a try goes on after a restart.
 	rehashBytes = 16 << 20

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package vfs
+
+// Uncache does nothing on this system.
+func (osFile) Uncache() {}
