@@ -27,6 +27,7 @@ func fileRows() []row {
 	cut := measure("relay", "file-cut", once, func(t *trial) figures { return t.moveFileWithCuts(t.count(100 * mebibyte)) })
 	ours.noBaseline = true
 	cut.noBaseline = true
+	peer.retries = 4 // NATS sometimes drops part of so large an object
 	return []row{
 		{"file", "a 1 GiB file of random bytes, folder to folder", fileRate, ours, peer, times(2), ""},
 		{"file-sender", "the sender's peak memory", senderPeak, ours, nil, atMost(64), ""},

@@ -38,6 +38,8 @@ type measurement struct {
 	// are that the workload's nodes run inside the benchmark's own process, that an earlier release lacks a feature
 	// that the workload uses, or that the workload takes too long.
 	noBaseline bool
+	// retries is how often a failed run is repeated. Only a peer has any.
+	retries int
 
 	binary   string       // the path of the relay binary to run; empty means options.relay
 	baseline *measurement // the same workload on the binary that the flag -baseline names; may be nil
@@ -114,6 +116,10 @@ func (m *measurement) take(ctx context.Context, o options) {
 	name := m.workload + " on " + m.system
 	start := time.Now()
 	found, err := runTrial(ctx, o, len(m.results) == 0, m.run)
+	for retry := 0; err != nil && retry < m.retries; retry++ {
+		log.Printf("%s: trying again after: %v", name, err)
+		found, err = runTrial(ctx, o, len(m.results) == 0, m.run)
+	}
 	if err != nil {
 		m.err = fmt.Errorf("%s: %w", name, err)
 		log.Printf("%s: failed", name)

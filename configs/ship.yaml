@@ -1,8 +1,8 @@
-# A ship with a metered satellite link. Each destination has its own queue, so an alarm
-# passes whatever is queued in the others.
+# A ship with sensors on MQTT, a camera, and a metered satellite link of 64 kbit/s. Each
+# destination has its own queue, so an alarm passes whatever is queued in the others.
 #
 # SHORE_INVITE is what `relay invite mv-aurora` printed on shore. WIFI_INVITE is the
-# same with the shore's address on the harbour's Wi-Fi.
+# same with the shore's address on the harbour's Wi-Fi. WIFI_ADDRESS is that host:port.
 role: primary
 name: mv-aurora
 
@@ -15,36 +15,54 @@ health:
   interval: 30s # probes cost airtime too
   timeout: 20s
 
+sources:
+  # Set max_queued_messages 0 and persistence true in mosquitto.conf.
+  - name: sensors
+    mqtt: mqtt://127.0.0.1:1883
+    subscribe: ["alarm/#", "tele/#", "position"]
+
+  - name: camera
+    dir: /var/spool/photos
+    topic: photos
+    done: delete
+    part_bytes: 16KiB
+
 destinations:
   - name: alarms
-    topics: ["alarm.*"]
-    to: ["${WIFI_INVITE}", "${SHORE_INVITE}"]
+    topics: ["alarm/*"]
+    to: &shore ["${WIFI_INVITE}", "${SHORE_INVITE}"]
     prefer_first: true # leave the satellite as soon as the harbour's Wi-Fi works
-    timeout: 1m
-    retry: {max: 10s}
-    health: {interval: 5s}
+    retry: {max: 2s}
+    health: {interval: 2s}
 
-  # Send each position with the same key. After an outage, only the newest goes.
+  # After an outage, only the newest position goes.
   - name: position
     topics: [position]
-    to: ${SHORE_INVITE}
+    to: *shore
+    prefer_first: true
     timeout: 1m
     keep: latest
     rate: 6/h
 
-  - name: reports
-    topics: ["report.*"]
-    to: ${SHORE_INVITE}
+  # Once the budget is spent, readings wait for the harbour. The newest 40 GiB are kept.
+  - name: readings
+    topics: ["tele/*"]
+    to: *shore
+    prefer_first: true
+    unmetered: ["${WIFI_ADDRESS}"]
     timeout: 1m
-    bandwidth: 4KiB
-    budget: 200MiB/month # once it is spent, reports wait for the next month
-
-  # Bulk data waits for the harbour's Wi-Fi, and cannot fill the disk meanwhile.
-  - name: telemetry
-    topics: ["telemetry.*"]
-    to: ${WIFI_INVITE}
+    bandwidth: 2KiB
+    budget: 100MiB/month
     max_pending_bytes: 40GiB
+    when_full: drop_oldest
+
+  - name: photos
+    topics: [photos]
+    to: *shore
+    prefer_first: true
+    unmetered: ["${WIFI_ADDRESS}"]
+    timeout: 1m
+    bandwidth: 5KiB
+    budget: 200MiB/month
     send_when:
-      all:
-        - file: /run/in-port
-        - not: {file: /run/radio-silence}
+      not: {file: /run/radio-silence}

@@ -27,11 +27,13 @@ groups:
           description: "`relay status` says whose bytes take the room, and how to free it."
 
       - alert: RelaySourceStuck
-        expr: relay_source_state{state=~"backoff|waiting"} == 1 or relay_source_oversized_rows > 0
+        expr: >-
+          relay_source_state{state=~"backoff|waiting"} == 1
+          or relay_source_oversized_rows > 0 or relay_source_stuck_files > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} leaves rows in the outbox {{ $labels.source }}"
+          summary: "{{ $labels.instance }} leaves items at the source {{ $labels.source }}"
           description: "`relay status` gives the cause."
 
       - alert: RelayWebhookRefusesEverything

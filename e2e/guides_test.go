@@ -11,11 +11,13 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/relay/relay/internal/testkit/mqtttest"
 	"github.com/relay/relay/internal/testkit/pgtest"
 	"github.com/relay/relay/internal/testkit/porttest"
 	"github.com/relay/relay/internal/testkit/redistest"
@@ -134,26 +136,63 @@ func TestGuideToAFleet(t *testing.T) {
 func TestGuideToAShip(t *testing.T) {
 	t.Parallel()
 	g := readGuide(t, "ship")
-	satellite := newDaemon(t, "secondary", sink("stdout"))
-	wifi := newDaemon(t, "secondary", sink("stdout"))
-	arrived := captureStdout(satellite)
+	aboard := mqtttest.Start(t)
+	ashore := mqtttest.Start(t)
+	g.replace("127.0.0.1:1883", aboard.Addr)
+	g.replace("127.0.0.1:1884", ashore.Addr)
+	satellite := g.daemon("secondary", "shore.yaml")
+	wifi := g.daemon("secondary", "shore.yaml")
 	g.replace("127.0.0.1:7080", satellite.addr)
 	g.replace("127.0.0.1:7090", wifi.addr)
-	ship := g.daemon("primary", "ship.yaml").start()
-	for _, n := range []string{"1", "2", "3"} {
-		ship.run("send", "position", n, "--id", "fix-"+n, "--key", "gps")
-	}
-	ship.run("send", "alarm", "bilge pump", "--id", "alarm-1")
+	ship := g.daemon("primary", "ship.yaml")
+	require.NoError(t, os.Mkdir(filepath.Join(ship.dir, "camera"), 0o700))
+	ship.start()
+	await(t, "the subscription", func() bool { return ship.status().Sources[0].State == "ready" })
+
+	sensors := aboard.Connect()
+	sensors.Publish("position", "fix 1", "fix 2", "fix 3")
+	sensors.Publish("alarm/bilge", "pump failed")
+	writeFile(t, filepath.Join(ship.dir, "camera/deck.jpg"), strings.Repeat("photo", 4000))
 	await(t, "the old positions to be superseded", func() bool { return ship.status().Destinations[1].Superseded == 2 })
 
+	application := ashore.Connect("#")
 	satellite.start()
-	ship.run("drain", "--delivered")
-	ids := regexp.MustCompile(`(alarm|fix)-\d`).FindAllString(arrived(), -1)
-	assert.ElementsMatch(t, []string{"alarm-1", "fix-3"}, ids)
-	assert.Regexp(t, `superseded +2 messages\n +budget .* of 1.0 MiB left`, ship.run("status"))
+	application.Await("fix 3")
+	assert.ElementsMatch(t, []string{"pump failed", "fix 3"}, application.Await("pump failed"))
+	awaitFile(t, filepath.Join(satellite.dir, "photos/aurora/deck.jpg"), strings.Repeat("photo", 4000))
 
 	wifi.start()
 	await(t, "the ship to return to Wi-Fi", func() bool { return ship.destination().Target == wifi.url() })
+}
+
+// awaitFile waits until a file exists, which must then have the given content.
+func awaitFile(t *testing.T, path, want string) {
+	t.Helper()
+	await(t, path, func() bool {
+		_, err := os.Stat(path)
+		return err == nil
+	})
+	require.True(t, readFile(t, path) == want, "%s has other bytes", path)
+}
+
+func TestGuideToFiles(t *testing.T) {
+	t.Parallel()
+	g := readGuide(t, "files")
+	archive := g.daemon("secondary", "archive.yaml").start()
+	g.replace("127.0.0.1:7080", archive.addr)
+	camera := g.daemon("primary", "camera.yaml")
+	require.NoError(t, os.Mkdir(filepath.Join(camera.dir, "outbox"), 0o700))
+	camera.start()
+
+	survey := strings.Repeat("survey", 200_000)
+	writeFile(t, filepath.Join(camera.dir, "outbox/survey.tif"), survey)
+	require.NoError(t, syscall.Mkfifo(filepath.Join(camera.dir, "outbox/pipe"), 0o600))
+	awaitFile(t, filepath.Join(camera.dir, "sent/survey.tif"), survey)
+	assert.FileExists(t, filepath.Join(archive.dir, "photos/camera-1/survey.tif"))
+	assert.Regexp(t, `pipe +default +stuck`, camera.run("status"))
+
+	camera.run("send", "photos", "--file", filepath.Join(camera.dir, "sent/survey.tif"), "--as", "2027/survey.tif")
+	awaitFile(t, filepath.Join(archive.dir, "photos/camera-1/2027/survey.tif"), survey)
 }
 
 // standbyPair starts the two secondaries of docs/guides/standby.md. The returned function counts the entries of their

@@ -3,6 +3,7 @@ package envelope
 import (
 	"bytes"
 	"encoding/binary"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"testing"
@@ -127,4 +128,15 @@ func TestSharingLeavesNoSmallBlockBehindAFullOne(t *testing.T) {
 			envelopes = envelopes[n:]
 		}
 	}
+}
+
+func TestALargePayloadIsCompressedUnlessItIsAllNoise(t *testing.T) {
+	data := make([]byte, PartBytes)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	noise, _ := Pack([]Envelope{{ID: "m", Data: data}})
+	assert.EqualValues(t, codecPlain, noise[0])
+
+	copy(data[PartBytes/2:], bytes.Repeat([]byte("some text. "), PartBytes/200))
+	mixed, _ := Pack([]Envelope{{ID: "m", Data: data}})
+	assert.Less(t, len(mixed), PartBytes*96/100)
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/klauspost/compress"
 	"github.com/klauspost/compress/s2"
 )
 
@@ -106,6 +107,21 @@ func Share(envelopes []Envelope) []Envelope {
 	return envelopes
 }
 
+// isLargeNoise reports whether data is larger than a block, and looks random from end to end, as a photo or an archive
+// does. It looks at 64 small pieces, which takes a fiftieth of the time that zstd needs to find that out.
+func isLargeNoise(data []byte) bool {
+	const pieces, pieceBytes = 64, 64
+	if len(data) <= BlockBytes {
+		return false
+	}
+	sample := make([]byte, 0, pieces*pieceBytes)
+	for i := range pieces {
+		sample = append(sample, data[i*(len(data)/pieces):][:pieceBytes]...)
+	}
+	// A sample of this size from random bytes has about 7.95 bits a byte.
+	return float64(compress.ShannonEntropyBits(sample)) > 7.92*float64(len(sample))
+}
+
 // seal builds a Block of count messages from their encoded heads (see head.go) and their payloads. It uses the memory
 // of dst, which must be empty. It compresses with zstd if the content has at least tightFrom bytes, and otherwise with
 // Snappy. It leaves the block uncompressed if the content is tiny, or if compression does not make it smaller.
@@ -116,7 +132,7 @@ func seal(dst []byte, count int, heads, data []byte, tightFrom int) Block {
 	}
 	start := len(dst)
 	size := len(heads) + len(data)
-	if size >= tightFrom {
+	if size >= tightFrom && !isLargeNoise(data) {
 		dst = compressor.EncodeAll(data, compressor.EncodeAll(heads, dst))
 		// A large payload that hardly shrinks, as in most files, is not worth decompressing at every hop.
 		worthwhile := size

@@ -11,7 +11,7 @@ import (
 )
 
 func TestTheGuidesConfigsLoad(t *testing.T) {
-	for _, guide := range []string{"ship", "standby", "postgres", "inbound-webhooks", "partner-api"} {
+	for _, guide := range []string{"ship", "files", "standby", "postgres", "inbound-webhooks", "partner-api"} {
 		page, err := os.ReadFile("../../docs/guides/" + guide + ".md")
 		require.NoError(t, err)
 		samples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(page), -1)

@@ -24,6 +24,7 @@ func exampleEnv() []string {
 		"REDIS_URL=redis://:password@redis:6379/0",
 		"HQ_TOKEN=0123456789abcdef0123",
 		"PARTNER_TOKEN=t",
+		"WIFI_ADDRESS=port.example:7080",
 		"PARTNER_SIGNING_SECRET=whsec_c2VjcmV0",
 	}
 }

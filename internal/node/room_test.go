@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -142,17 +143,21 @@ func TestAShipCarriesTenTimesItsCapInAlarmsWhileTelemetryWaits(t *testing.T) {
 		shore := start(t, inbox, "")
 		example, err := os.ReadFile("../../configs/ship.yaml")
 		require.NoError(t, err)
+		sources := regexp.MustCompile(`(?s)\nsources:.*\ndestinations:`)
+		example = sources.ReplaceAll(example, []byte("\ndestinations:"))
+		wifi := shore.behindProxy().URL()
 		smaller := strings.NewReplacer(
-			"- ${WIFI_INVITE}", "", "${SHORE_INVITE}", shore.url(), "${WIFI_INVITE}", shore.behindProxy().URL(),
+			"${SHORE_INVITE}", shore.url(), "${WIFI_INVITE}", wifi, "${WIFI_ADDRESS}", strings.TrimPrefix(wifi, "http://"),
 			"50GiB", "1MiB", "40GiB", "800KiB", "/run/", "$DIR/", "interval: 30s", "interval: 20ms",
 		)
 		ship := start(t, "%s", smaller.Replace(string(example)))
 		require.EqualValues(t, mebibyte, ship.status().Storage.MaxBytes)
 
-		ship.send(line("engine", "topic", "telemetry.engine"))
-		alarms := ship.carry(10, nil, "topic", "alarm.fire")
+		ship.pause("readings", true)
+		ship.send(line("engine", "topic", "tele/engine"))
+		alarms := ship.carry(10, nil, "topic", "alarm/fire")
 		shore.awaitCounts(0, uint64(len(alarms)), 0)
-		ship.touch("in-port")
+		ship.pause("readings", false)
 		shore.awaitCounts(0, uint64(len(alarms)+1), 0)
 		assert.Equal(t, append(alarms, "engine"), shore.ids("inbox"))
 	})

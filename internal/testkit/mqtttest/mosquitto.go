@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/programtest"
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
@@ -52,9 +53,7 @@ func Listener(addr string) string {
 // Start runs Mosquitto with extra lines in its config file. It skips the test if Mosquitto is not installed.
 func Start(t testing.TB, lines ...string) *Broker {
 	t.Helper()
-	if _, err := exec.LookPath("mosquitto"); err != nil {
-		t.Skip("mosquitto is not installed")
-	}
+	programtest.Find(t, "mosquitto")
 	b := &Broker{Addr: porttest.Reserve(t), t: t, dir: t.TempDir()}
 	config, err := Config(b.Addr, b.dir, append([]string{"set_tcp_nodelay true"}, lines...)...)
 	require.NoError(t, err)
