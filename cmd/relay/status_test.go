@@ -61,7 +61,7 @@ func TestStatusShowsTheUnsettledRowsOfASource(t *testing.T) {
 	orders := api.Source{Name: "orders", State: "ready", Accepted: 90, Unsettled: 4, Target: "outbox"}
 	var text strings.Builder
 	require.NoError(t, printStatus(&text, api.Status{Sources: []api.Source{orders}}))
-	assert.Regexp(t, `ACCEPTED +UNSETTLED +TABLE\norders +ready +90 +4 +outbox`, text.String())
+	assert.Regexp(t, `ACCEPTED +UNSETTLED +FROM\norders +ready +90 +4 +outbox`, text.String())
 }
 
 func TestStatusShowsTheKeysOfState(t *testing.T) {

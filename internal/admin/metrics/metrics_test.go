@@ -44,7 +44,10 @@ func status() api.Status {
 			},
 			{Name: "app", State: "ready", DeadBytes: 16, RefusesEverything: true, Inbox: &api.Inbox{Leased: 2}},
 		},
-		Sources: []api.Source{{Name: "orders", State: "ready", Accepted: 9, Unsettled: 4}},
+		Sources: []api.Source{
+			{Name: "orders", Kind: "postgres", State: "ready", Accepted: 9, Unsettled: 4},
+			{Name: "camera", Kind: "dir", State: "ready", Unsettled: 3, Stuck: 1},
+		},
 		Origins: []api.Origin{{Name: "x", State: "silent", Backlog: 2}, {Name: "y", State: "silent", Backlog: 4}},
 	}
 }

@@ -194,7 +194,7 @@ func TestABadRequestAddsNothing(t *testing.T) {
 		"until it is revoked":      {Name: "a", Expires: "1d"},
 		`such as 12h or 30d, and `: {Name: "a*", Expires: "soon"},
 		"topics lists 1 to":        {Name: "a", Topics: []string{}},
-		"topics: topic":            {Name: "a", Topics: []string{"a b"}},
+		"topics: topic":            {Name: "a", Topics: []string{"a\tb"}},
 	} {
 		_, _, err := o.Invite(request, o.now)
 		assert.ErrorIs(t, err, api.ErrInvalid)

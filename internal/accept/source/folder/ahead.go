@@ -22,8 +22,8 @@ type ahead struct {
 	portions []portion // what is stored and not yet taken, oldest first
 	bytes    int64     // the sum of their sizes
 
-	pace    float64 // the bytes that were taken lately; older bytes count less
-	takenAt time.Time
+	pace    float64   // the bytes that were taken lately; older bytes count less
+	takenAt time.Time // when pace was last brought up to date
 }
 
 // A portion is some consecutive parts of one file.
@@ -36,6 +36,10 @@ type portion struct {
 
 // add records that some parts of a file are stored before the journal position end.
 func (a *ahead) add(end uint64, f *file, bytes int64) {
+	if len(a.portions) == 0 { // The destination was idle until now.
+		a.pace = a.paceNow()
+		a.takenAt = time.Now()
+	}
 	a.portions = append(a.portions, portion{end, f, f.try.number, bytes})
 	a.bytes += bytes
 }
@@ -54,7 +58,10 @@ func (a *ahead) taken(reached uint64) {
 	}
 	if bytes > 0 {
 		a.bytes -= bytes
-		a.pace = a.paceNow() + float64(bytes)
+		// The bytes crossed little by little since the last progress. If all counted as new, one large portion would
+		// allow another as large, however long it took.
+		took := max(time.Since(a.takenAt).Seconds()/paceTime.Seconds(), math.SmallestNonzeroFloat32)
+		a.pace = a.paceNow() + float64(bytes)*-math.Expm1(-took)/took
 		a.takenAt = time.Now()
 	}
 }

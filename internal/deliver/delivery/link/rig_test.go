@@ -38,6 +38,7 @@ func withOptions(t *testing.T, options enginetest.Options, edit func(*driver.Spe
 		}
 		spec := enginetest.Spec("hq", far)
 		spec.WireBytes = func() uint64 { return far.look().wireBytes }
+		spec.MeteredBytes = spec.WireBytes
 		if edit != nil {
 			edit(spec)
 		}
@@ -87,6 +88,8 @@ func (f *farEnd) look() (s seen) {
 
 func (f *farEnd) Listen(l transport.Listener) { f.listener = l }
 func (f *farEnd) Streams() bool               { return true }
+func (f *farEnd) Metered() bool               { return true }
+func (f *farEnd) HasUnmetered() bool          { return false }
 func (f *farEnd) Addresses() []string         { return []string{farAddress} }
 func (f *farEnd) Check(context.Context) error { return nil }
 
