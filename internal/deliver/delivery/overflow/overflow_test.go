@@ -10,16 +10,16 @@ import (
 
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/sink/inbox"
 	"github.com/relay/relay/internal/testkit/enginetest"
-	"github.com/relay/relay/sink/inbox"
 )
 
 // withInbox runs a test on an engine whose only destination is an inbox that nobody fetches from.
 func withInbox(t *testing.T, limit uint64, test func(*enginetest.Rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		spec := enginetest.Spec("readings", inbox.Inbox{})
+		spec := enginetest.Spec("readings", inbox.Sink{})
 		spec.MaxPendingBytes = limit
-		spec.Overflow = intake.NewOverflow()
+		spec.Overflow = &intake.Overflow{}
 		test(enginetest.Start(t, enginetest.Options{Specs: []*driver.Spec{spec}, TidyEvery: time.Second}))
 	})
 }
