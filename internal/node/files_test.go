@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -194,5 +195,21 @@ func TestOnlyTheSiteThatSentAFileHearsOfItsArrival(t *testing.T) {
 		assert.Len(t, sender.ids("till"), 1)
 		assert.Contains(t, sender.read("till"), `"path":"store-1/a.pdf"`)
 		assert.Empty(t, other.ids("till"))
+	})
+}
+
+func TestFilesThatAreDeadAtTheFarEndStopNoOther(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		shore := start(t, album, "")
+		require.NoError(t, os.MkdirAll(shore.path("album/ship"), 0o750))
+		require.NoError(t, os.WriteFile(shore.path("album/ship/bad"), nil, 0o600))
+		ship := startShip(t, shore.url(), "storage: {max_bytes: 1MiB}")
+		const refused = 150
+		for i := range refused {
+			ship.spool(fmt.Sprint("bad/", i), strings.Repeat("x", 4000))
+		}
+		shore.awaitDead(refused)
+		ship.spool("good.txt", "good")
+		shore.awaitFile("album/ship/good.txt", "good")
 	})
 }

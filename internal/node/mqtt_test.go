@@ -93,3 +93,19 @@ func TestAMessageThatABrokerRefusesStopsNoOther(t *testing.T) {
 		assert.Equal(t, api.Refused, r.reasons()["wild"])
 	})
 }
+
+func TestDeadLettersWithNoRoomStopNoOtherTopic(t *testing.T) {
+	t.Parallel()
+	broker := mqtttest.Start(t)
+	r := start(t, inbox+telemetry+"\nstorage: {max_bytes: 1MiB}", "", broker.Addr)
+	r.awaitSubscribed()
+	sensor := broker.Connect()
+	for range 15 {
+		sensor.Publish("tele/ends with a space ", noise(80<<10))
+	}
+	sensor.Publish("tele/a", "good")
+	r.awaitPayloads("good")
+	s := r.status()
+	assert.EqualValues(t, 15, int(s.Dead)+s.Sources[0].Oversized)
+	assert.Contains(t, s.Sources[0].Cause, "no room")
+}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -206,5 +207,40 @@ func TestATryGoesAfterThirtyDaysWithNoNewPart(t *testing.T) {
 		time.Sleep(4 * tidyEvery)
 		assert.Empty(t, r.Transfers())
 		assert.Zero(t, r.disk.Used())
+	})
+}
+
+func TestTwoFilesThatAreSentUnderOneNameAtOnceBothArrive(t *testing.T) {
+	run(t, func(r *rig) {
+		slow := parts("ship", "a", "slow", "aabb")
+		require.NoError(t, r.send(slow[0], parts("ship", "a", "abandoned", "ddee")[0]))
+		time.Sleep(time.Hour)
+		require.NoError(t, r.send(parts("ship", "a", "quick", "cc")...))
+		time.Sleep(3 * tidyEvery)
+		require.NoError(t, r.send(slow[1]))
+		assert.ElementsMatch(t, []string{"aabb", "cc"}, slices.Collect(maps.Values(r.files("/out"))))
+		assert.Empty(t, r.Transfers())
+
+		time.Sleep(keepOvertaken + 2*tidyEvery)
+		assert.EqualValues(t, len("aabbcc"), r.disk.Used())
+	})
+}
+
+func TestAFileThatCannotFitStopsNoOther(t *testing.T) {
+	run(t, func(r *rig) {
+		r.disk.SetCapacity(5000)
+		err := r.send(parts("ship", "large", "t", strings.Repeat("x", 10_000))[0])
+		assert.Equal(t, api.Incomplete, reasonOf(err))
+		assert.ErrorContains(t, err, "would not fit")
+		require.NoError(t, r.send(parts("ship", "small", "t", "aabb")...))
+		assert.Equal(t, map[string]string{"/out/ship/small": "aabb"}, r.files("/out"))
+	})
+}
+
+func TestOtherContentUnderAFinishedTransferIsNotCalledDelivered(t *testing.T) {
+	run(t, func(r *rig) {
+		require.NoError(t, r.send(parts("ship", "a", "t", "aabb")...))
+		require.NoError(t, r.send(parts("ship", "a", "t", "aabb")...))
+		assert.Equal(t, api.Incomplete, reasonOf(r.send(parts("ship", "a", "t", "ccdd")...)))
 	})
 }

@@ -30,7 +30,7 @@ func newestFirst(a, b progressOfTry) int {
 }
 
 func (p *progress) set(t *try) {
-	if t.Placed != "" || t.Obsolete || t.Transfer == "" {
+	if t.Placed != "" || t.Obsolete || t.Overtaken || t.Transfer == "" {
 		p.forget(t)
 		return
 	}

@@ -16,6 +16,8 @@ const (
 	// keepFinished is how long the note of a finished try is kept. The note lets the sink recognise a part that is sent
 	// again after a crash, even if another program has taken the file.
 	keepFinished = 24 * time.Hour
+	// keepOvertaken is how long a try is kept after its newest part, if a file of its name has arrived since.
+	keepOvertaken = 24 * time.Hour
 
 	tidyEvery = time.Hour
 	tidyRetry = 10 * time.Second
@@ -52,23 +54,30 @@ func triesIn(fsys vfs.FS, folder string) (tries []*try, err error) {
 
 // clearEarlierTries frees the earlier tries of a file that has arrived, and has their dead letters discarded.
 //
-// A try is earlier if it has failed, or if its newest part came before the file's first part. So two files that are
-// sent under one name at the same time both arrive. A try that is whole, but was refused its name, is kept for a
-// replay.
+// Only a try that has failed is freed at once. An unfinished try may belong to a second file that is being sent under
+// the same name, so it is only marked as overtaken. A try that is whole, but was refused its name, is kept for a replay.
 func (w *writer) clearEarlierTries(a arrival) error {
 	tries, err := triesIn(w.fs, w.folder.Path(triesOf(a.Origin, a.File)))
 	for _, t := range tries {
-		abandoned := t.LastID == "" && t.Updated.Before(a.began)
-		if t.Obsolete || t.Failure == "" && !abandoned {
+		switch {
+		case t.Obsolete:
+			continue
+		case t.Failure != "":
+			t.Obsolete = true
+			t.Have = nil
+		case t.LastID == "" && t.Updated.Before(a.began) && !t.Overtaken:
+			t.Overtaken = true
+		default:
 			continue
 		}
-		t.Obsolete = true
-		t.Have = nil
 		if err := t.saveNote(); err != nil {
 			return err
 		}
-		_ = w.fs.Remove(t.dataPath()) // If this fails, the data goes when the note does.
 		w.sink.progress.set(t)
+		if !t.Obsolete {
+			continue
+		}
+		_ = w.fs.Remove(t.dataPath()) // If this fails, the data goes when the note does.
 		select {
 		case w.sink.untidy <- struct{}{}:
 		default:
@@ -133,8 +142,7 @@ func (s *Sink) tidyFile(ctx context.Context, folder string) error {
 	defer lock.Close()
 	tries, err = triesIn(s.opts.FS, folder)
 	for _, t := range tries {
-		age := time.Since(t.Updated)
-		if t.Obsolete && discarded[t.path] || age >= keepUnfinished || t.Placed != "" && age >= keepFinished {
+		if t.Obsolete && discarded[t.path] || time.Since(t.Updated) >= t.keptFor() {
 			s.remove(t)
 		} else {
 			s.progress.set(t)
@@ -142,6 +150,17 @@ func (s *Sink) tidyFile(ctx context.Context, folder string) error {
 	}
 	_ = s.opts.FS.Remove(folder) // This fails unless the folder is empty.
 	return err
+}
+
+// keptFor returns how long a try is kept after its newest part.
+func (t *try) keptFor() time.Duration {
+	switch {
+	case t.Placed != "":
+		return keepFinished
+	case t.Overtaken:
+		return keepOvertaken
+	}
+	return keepUnfinished
 }
 
 // remove deletes a try's files. A file that stays is tried again at the next call of tidy.

@@ -39,6 +39,7 @@ type try struct {
 	Transfer string `json:"transfer"`
 	Size     int64  `json:"size,omitempty"`
 	LastID   string `json:"last_id,omitempty"` // the id of the last part, once that has come
+	SHA256   string `json:"sha256,omitempty"`  // the hash that the last part gave
 
 	Began   time.Time `json:"began"`   // when the first part came
 	Updated time.Time `json:"updated"` // when the newest part came
@@ -53,6 +54,8 @@ type try struct {
 	Failure  string `json:"failure,omitempty"`  // why the last part became a dead letter
 	Placed   string `json:"placed,omitempty"`   // the name of the finished file, within the sink's folder
 	Obsolete bool   `json:"obsolete,omitempty"` // set if a later try has finished, and only dead letters are left
+	// Overtaken is set if a file of the same name has arrived since the newest part. The try is probably abandoned.
+	Overtaken bool `json:"overtaken,omitempty"`
 
 	fs      vfs.FS
 	path    string   // the path of the try's two files, without their suffixes
@@ -99,6 +102,7 @@ func openTry(fsys vfs.FS, path string) (*try, error) {
 	}
 	t.hash = sha256.New()
 	t.Obsolete = false
+	t.Overtaken = false
 	t.Updated = time.Now()
 	info, err := fsys.Lstat(t.dataPath())
 	switch {

@@ -123,13 +123,20 @@ func (w *writer) writePart(ctx context.Context, e *envelope.Record, part envelop
 		return nil
 	}
 
+	sum := hex.EncodeToString(part.SHA256)
+	if t.Placed != "" && t.SHA256 != sum {
+		t.reset()
+		t.LastID = e.ID
+		return t.fail("another file has arrived under the same file-transfer")
+	}
 	if t.Placed == "" {
 		t.LastID = e.ID
+		t.SHA256 = sum
 		if err := w.finish(ctx, t, part, name); err != nil {
 			return err
 		}
 	}
-	file := Finished{e.Origin, part.File, t.Placed, part.Size, hex.EncodeToString(part.SHA256)}
+	file := Finished{e.Origin, part.File, t.Placed, part.Size, sum}
 	w.arrivals = append(w.arrivals, arrival{file, e, t.Began})
 	return nil
 }
@@ -166,6 +173,12 @@ func (w *writer) add(t *try, part envelope.Part, data []byte) error {
 	}
 	if err := w.checkRoom(int64(len(data))); err != nil {
 		return err
+	}
+	// Do not begin a file that would fill the disk, because no smaller file could then follow it.
+	if len(t.Have) == 0 {
+		if err := w.checkRoom(part.Size); err != nil {
+			return t.fail("its %s would not fit: %v", humanize.IBytes(uint64(part.Size)), err)
+		}
 	}
 	// On some filesystems, a gap in a file takes room. A part that lies too far out must not stop the other files.
 	if gap := part.Offset - t.Have.end(); gap > 0 {

@@ -18,7 +18,7 @@ func (s *session) storeQueue() error {
 	for len(s.queue) > 0 {
 		items := s.nextBatch(most)
 		if items[0].oversized {
-			s.keepAtBroker(&items[0])
+			s.keepAtBroker(&items[0], "is too large to store, even as a dead letter")
 			s.drop(1)
 			continue
 		}
@@ -35,6 +35,10 @@ func (s *session) storeQueue() error {
 			most = len(items) / 2
 		case errors.Is(err, storage.ErrTooLarge):
 			items[0].oversized = true
+		case errors.Is(err, storage.ErrFull) && s.isDeadLetter(&items[0]):
+			// Only an operator makes room for dead letters. Waiting for that would stop every other topic.
+			s.keepAtBroker(&items[0], "would be a dead letter, for which there is no room")
+			s.drop(1)
 		default:
 			s.status.waiting(err)
 			return nil
@@ -42,6 +46,10 @@ func (s *session) storeQueue() error {
 	}
 	s.status.waiting(nil)
 	return nil
+}
+
+func (s *session) isDeadLetter(it *item) bool {
+	return it.fault != nil || !s.opts.Intake.Routes(it.message.Topic)
 }
 
 // nextBatch returns the first items of the queue: at least one, and at most the given number. An oversized item comes
@@ -90,11 +98,10 @@ func (s *session) acknowledge(items []item) error {
 	return s.conn.Flush()
 }
 
-// keepAtBroker leaves a message unacknowledged that the node can never store. The broker then keeps the message, and
+// keepAtBroker leaves a message unacknowledged that the node cannot store. The broker then keeps the message, and
 // sends it again at each connection.
-func (s *session) keepAtBroker(it *item) {
-	cause := fmt.Sprintf("a message of %d bytes on %q is too large to store, even as a dead letter",
-		it.size, it.message.Topic)
+func (s *session) keepAtBroker(it *item, why string) {
+	cause := fmt.Sprintf("a message of %d bytes on %q %s", it.size, it.message.Topic, why)
 	if !it.needsAck {
 		s.status.lost(cause + ", and the broker has not kept it, since it came at QoS 0")
 		return

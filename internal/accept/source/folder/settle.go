@@ -64,10 +64,11 @@ type outcome struct {
 func (s *session) outcomeOf(t *try) (o outcome) {
 	states := s.opts.Dir.Receipts.States(s.book.Lane(), t.positions())
 	for run, state := range positions.Spans(positions.Everywhere, states) {
-		if !state.Settled() {
+		reason, dead := state.Dead()
+		if !state.Settled() && !dead { // Dead letters wait for an operator, and must not stop the other files.
 			o.unsettled += int64(run.Len())
 		}
-		switch reason, dead := state.Dead(); {
+		switch {
 		case state == envelope.Delivered:
 			o.delivered += int64(run.Len())
 		case state.Settled():
