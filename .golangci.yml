@@ -56,6 +56,8 @@ linters:
               desc: the client pulls in no Redis
             - pkg: github.com/relay/relay/dedupe
               desc: the client pulls in no Redis
+            - pkg: github.com/relay/relay/server
+              desc: the client pulls in no server
         base:
           files: ["${base-path}/internal/base/**", "!$test"]
           list-mode: lax
@@ -146,17 +148,17 @@ linters:
           files: ["${base-path}/internal/config/**", "${base-path}/internal/demo/**", "!$test"]
           deny:
             - pkg: github.com/relay/relay/internal/node
-              desc: only cmd sees the node
+              desc: only cmd and server see the node
         testkit:
           files: ["$all", "!${base-path}/internal/testkit/**", "!${base-path}/bench/**", "!$test"]
           deny:
             - pkg: github.com/relay/relay/internal/testkit
               desc: only tests use the test helpers
         config:
-          files: ["$all", "!${base-path}/cmd/**", "!${base-path}/internal/node/**", "!${base-path}/internal/config/**", "!$test"]
+          files: ["$all", "!${base-path}/cmd/**", "!${base-path}/server/**", "!${base-path}/internal/node/**", "!${base-path}/internal/config/**", "!$test"]
           deny:
             - pkg: github.com/relay/relay/internal/config
-              desc: only cmd and node see the config
+              desc: only cmd, server and node see the config
 
 formatters:
   enable: [gofmt, goimports]

@@ -140,12 +140,16 @@ func payloadsBesideNATS() []row {
 
 func applicationRows() []row {
 	var (
-		hook  = relayThroughput("webhook", relaySetup{sink: toWebhook}, orders(60_000), batches())
-		plain = measure("net/http", "webhook", everyRun, func(t *trial) figures {
+		hook    = relayThroughput("webhook", relaySetup{sink: toWebhook}, orders(60_000), batches())
+		batched = relayThroughput("webhook-batch", relaySetup{sink: toBatchedWebhook}, orders(500_000), batches())
+		plain   = measure("net/http", "webhook", everyRun, func(t *trial) figures {
 			return t.startPlainClient().throughput(orders(t.count(60_000)), singly(webhookConcurrency))
 		})
 	)
-	return []row{{"webhook", "to a webhook, 32 calls at once", rate, hook, plain, times(0.8), ""}}
+	return []row{
+		{"webhook", "to a webhook, 32 calls at once", rate, hook, plain, times(0.8), ""},
+		{"webhook-batch", "to a webhook with `batch`, against one message a call", rate, batched, plain, times(6), ""},
+	}
 }
 
 func relayDrain(workload string, link *shape, n int) *measurement {

@@ -64,12 +64,15 @@ func (p *relayPair) startSecondary(setup relaySetup) {
 	switch setup.sink {
 	case toFile:
 		p.sink = fileSink{p, max(1, setup.files)}
-	case toWebhook:
+	case toWebhook, toBatchedWebhook:
 		p.sink = t.startWebhook()
 	}
 	var destinations []settings
 	for i, url := range p.urls() {
 		destinations = append(destinations, settings{"name": fmt.Sprint("sink-", i), "sink": url})
+	}
+	if setup.sink == toBatchedWebhook {
+		destinations[0]["batch"] = settings{"format": "lines"}
 	}
 	s["destinations"] = destinations
 	if setup.tls {

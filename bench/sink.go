@@ -17,6 +17,7 @@ const (
 	toFile   sinkKind = iota
 	toStream          // a stream in the same Redis that dedupe uses
 	toWebhook
+	toBatchedWebhook
 )
 
 // A sink is the place to which a benchmark's secondary delivers: files, a Redis stream or a webhook. The methods

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"io"
 	"net/http"
 	"sync"
+
+	"github.com/tidwall/gjson"
 )
 
 const (
@@ -32,15 +35,28 @@ func (t *trial) startWebhook() *webhook {
 }
 
 func (h *webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	data, err := io.ReadAll(r.Body)
+	data := make([]byte, max(r.ContentLength, 0))
+	_, err := io.ReadFull(r.Body, data)
 	if err != nil || r.Header.Get("Relay-Topic") == poisonTopic {
 		w.WriteHeader(http.StatusInternalServerError)
 		return
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.tally.add(r.Header.Get("Relay-Id"), data)
+	if id := r.Header.Get("Relay-Id"); id != "" {
+		h.tally.add(id, data)
+	} else {
+		h.addLines(data)
+	}
 	w.WriteHeader(http.StatusNoContent)
+}
+
+// addLines counts the messages of a batched call, whose payloads must be JSON.
+func (h *webhook) addLines(body []byte) {
+	for line := range bytes.Lines(body) {
+		_, data, _ := bytes.Cut(line, []byte(`,"data":`))
+		h.tally.add(gjson.GetBytes(line, "id").Str, bytes.TrimSuffix(data, []byte("}\n")))
+	}
 }
 
 func (h *webhook) urls() []string { return []string{h.url} }

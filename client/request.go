@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -41,8 +42,9 @@ func (c *Client) post(ctx context.Context, body []byte, count int) outcome {
 	return o
 }
 
-// A request is one POST.
+// A request is one HTTP request.
 type request struct {
+	method      string // empty means POST
 	url         *url.URL
 	contentType string
 	accept      string
@@ -62,11 +64,14 @@ func (c *Client) do(ctx context.Context, r request) ([]byte, outcome) {
 	defer cancel()
 	defer context.AfterFunc(c.open, cancel)()
 
-	req, err := http.NewRequestWithContext(limited, http.MethodPost, r.url.String(), bytes.NewReader(r.body))
+	method := cmp.Or(r.method, http.MethodPost)
+	req, err := http.NewRequestWithContext(limited, method, r.url.String(), bytes.NewReader(r.body))
 	if err != nil {
 		return nil, outcome{err: err}
 	}
-	req.Header.Set("Content-Type", r.contentType)
+	if r.contentType != "" {
+		req.Header.Set("Content-Type", r.contentType)
+	}
 	if r.accept != "" {
 		req.Header.Set("Accept", r.accept)
 	}

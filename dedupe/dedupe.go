@@ -44,6 +44,8 @@ type Claim struct {
 	// claim is then taken over at once, as if that node were dead. Both nodes may deliver the message.
 	Seizes bool
 
+	// anyContent is set if the message repeats any earlier message with its id, whatever their contents.
+	anyContent bool
 	// asSent is the content hash computed from the payload's exact bytes. The first release of relay stored that hash
 	// in its claims, so it must still match. It differs from Token.Fingerprint only for JSON with line breaks, or with
 	// leading or trailing white space.
@@ -69,6 +71,7 @@ func NewClaim(group string, e *envelope.Envelope, epoch, position uint64) Claim 
 	data := e.LineData()
 	sum := fingerprint(e, data)
 	c := Claim{Key: Key(name[:]), Token: Token{epoch, position, sum}, asSent: sum}
+	c.anyContent = e.HasProviderID()
 	if len(data) != len(e.Data) {
 		c.asSent = fingerprint(e, e.Data)
 	}
@@ -151,8 +154,8 @@ type Store interface {
 // its copy, and whether it is still alive.
 func (c *Claim) against(holder Token, mine func(Token) bool) Verdict {
 	t := c.Token
-	if holder.Fingerprint == c.asSent {
-		t.Fingerprint = c.asSent
+	if holder.Fingerprint == c.asSent || c.anyContent {
+		t.Fingerprint = holder.Fingerprint
 	}
 	switch {
 	case holder == t:

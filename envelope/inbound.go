@@ -14,6 +14,10 @@ const InboundPrefix = "http-"
 // service to relay). The header's value is the webhook's name.
 const InboundHeader = "relay-inbound"
 
+// ProviderHeader is the header that relay adds if the message's id is its provider's own. The value is the provider's
+// name, such as "stripe".
+const ProviderHeader = "relay-provider"
+
 // notKept lists the request headers that are dropped when an inbound webhook (an HTTP call from an outside service)
 // becomes a message. No sink gets these headers.
 var notKept = []string{
@@ -55,6 +59,13 @@ func InboundHeaders(header http.Header) []Header {
 
 // Inbound reports whether e came from an inbound webhook, which is an HTTP call that an outside service makes to relay.
 func (e *Envelope) Inbound() bool { return slices.ContainsFunc(e.Headers, marksInbound) }
+
+// HasProviderID reports whether e came from an inbound webhook, under its provider's id. Two such messages with one id
+// are the same event, even if the provider has changed the body between its attempts.
+func (e *Envelope) HasProviderID() bool {
+	namesProvider := func(h Header) bool { return h.Name == InboundPrefix+ProviderHeader }
+	return slices.ContainsFunc(e.Headers, namesProvider) && e.Inbound()
+}
 
 // DropInboundMark removes the header that makes [Envelope.Inbound] true, and keeps the
 // other headers.

@@ -119,7 +119,7 @@ func (e *Envelope) appendPayload(dst []byte) []byte {
 		return e.appendBase64(dst)
 	}
 	data := view(e.Data)
-	claimsJSON := isJSON(e.ContentType)
+	claimsJSON := IsJSON(e.ContentType)
 	if claimsJSON && validJSON(data) {
 		value := bytes.TrimSpace(e.Data)
 		if e.ContentType != jsonType || value[0] == '"' {
@@ -137,7 +137,7 @@ func (e *Envelope) appendPayload(dst []byte) []byte {
 // LineData returns the payload that results if e is written with AppendJSON and then read by a Parser. The result
 // differs from e.Data only if the payload is JSON that has line breaks, or leading or trailing white space.
 func (e *Envelope) LineData() []byte {
-	if !isJSON(e.ContentType) {
+	if !IsJSON(e.ContentType) {
 		return e.Data
 	}
 	value := bytes.TrimSpace(e.Data)
@@ -207,8 +207,8 @@ func appendTime(dst []byte, t time.Time) []byte {
 	return append(dst[:len(dst)-1], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z', '"')
 }
 
-// isJSON reports whether a content type is application/json or has the suffix +json.
-func isJSON(contentType string) bool {
+// IsJSON reports whether a content type is application/json or has the suffix +json.
+func IsJSON(contentType string) bool {
 	media := mediaType(contentType)
 	return media == jsonType || strings.HasSuffix(media, "+json")
 }

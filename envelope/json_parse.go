@@ -44,7 +44,7 @@ func (p *Parser) setPayload(l *line) (err error) {
 			return fmt.Errorf(`field "data_base64": %w`, err)
 		}
 		e.Data = slices.Clip(p.decoded[start:])
-	case l.data.Type == gjson.String && (l.isText || !isJSON(e.ContentType)):
+	case l.data.Type == gjson.String && (l.isText || !IsJSON(e.ContentType)):
 		var text string
 		if err := setString(&text, &l.data); err != nil {
 			return fmt.Errorf(`field "data" %w`, err)

@@ -43,7 +43,7 @@ func TestASinkLineIsValidBatchInput(t *testing.T) {
 		line := want.AppendJSON(nil)
 		require.True(t, json.Valid(line) && utf8.Valid(line) && !bytes.ContainsAny(line, "\r\n"), "%q", line)
 		predicted := want.LineData()
-		if isJSON(want.ContentType) && json.Valid(want.Data) && utf8.Valid(want.Data) {
+		if IsJSON(want.ContentType) && json.Valid(want.Data) && utf8.Valid(want.Data) {
 			want.Data = bytes.TrimSpace(want.Data)
 			if bytes.ContainsAny(want.Data, "\r\n") {
 				var compact bytes.Buffer

@@ -67,6 +67,8 @@ type Options struct {
 	// TakeReport stores a report that a site has sent about its health. It keeps no reference to the report. It may be
 	// nil.
 	TakeReport func(site string, report []byte) error
+	// Receipt answers a producer that asks what has become of its message. It may be nil.
+	Receipt ReceiptFunc
 	// Logger logs each refused request, at debug level. It may be nil.
 	Logger *slog.Logger
 }
@@ -143,6 +145,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.post(w, r, (*handler).message)
 	case path == batchPath:
 		h.post(w, r, (*handler).batch)
+	case strings.HasPrefix(r.URL.Path, receiptsPath) && h.Receipt != nil:
+		h.receipt(w, r)
 	case path == linkPath:
 		h.post(w, r, (*handler).link)
 	case path == reportPath:

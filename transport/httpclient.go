@@ -24,6 +24,10 @@ const (
 // HTTPS_PROXY and the related variables, and follows no redirect. It sets no time limit on a request: use the context.
 // A nil config trusts the system's root certificates.
 func NewHTTPClient(dial DialFunc, config *tls.Config, conns int) *http.Client {
+	return newHTTPClient(dial, config, conns, http.ProxyFromEnvironment)
+}
+
+func newHTTPClient(dial DialFunc, config *tls.Config, conns int, proxyOf proxyFunc) *http.Client {
 	dial = orSystem(dial)
 	return &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -31,13 +35,13 @@ func NewHTTPClient(dial DialFunc, config *tls.Config, conns int) *http.Client {
 			DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 				ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 				defer cancel()
-				conn, err := dial(ctx, network, address)
+				conn, err := dialThroughTunnel(ctx, dial, network, address)
 				if err != nil {
 					return nil, err
 				}
 				return newPatientConn(conn), nil
 			},
-			Proxy:                  http.ProxyFromEnvironment,
+			Proxy:                  exceptTunnels(proxyOf),
 			Protocols:              onlyHTTP1(),
 			TLSClientConfig:        config.Clone(),
 			TLSHandshakeTimeout:    connectTimeout,

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/coder/websocket"
+
 	"github.com/relay/relay/envelope"
 )
 
@@ -110,7 +112,8 @@ func (s *Sender) ended(peer int, e ending, d *dialing) {
 	case len(e.calls) == 0:
 	case d.status >= http.StatusInternalServerError && d.status != http.StatusNotImplemented:
 		s.postInstead(peer, e.calls, postAfterFailure)
-	case d.status != 0:
+	// A gateway may refuse a WebSocket message for its size, and still carry a POST.
+	case d.status != 0, websocket.CloseStatus(e.cause) == websocket.StatusMessageTooBig:
 		s.postInstead(peer, e.calls, postAfterRefusal)
 	case e.stale && !e.calls[0].retried:
 		for _, c := range e.calls {

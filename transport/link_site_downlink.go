@@ -47,6 +47,8 @@ type Sites interface {
 	AdmitSite(site string) (id string, timeout time.Duration, err error)
 	// Attach is called with each site's stream once the stream is open.
 	Attach(*Downlink)
+	// NoteNoUpgrade is called when a site asks for a stream, and its request has lost the upgrade on the way.
+	NoteNoUpgrade(site string)
 }
 
 // A Downlink is the sending end of a stream that a site has opened. It ends with that stream, and is safe for

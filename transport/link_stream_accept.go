@@ -171,6 +171,9 @@ func (h *handler) stream(w http.ResponseWriter, r *http.Request) {
 		return
 	case !httpguts.HeaderValuesContainsToken(r.Header["Upgrade"], "websocket") ||
 		!httpguts.HeaderValuesContainsToken(r.Header["Sec-Websocket-Protocol"], streamProtocol):
+		if site := h.Origin(r.Context()); site != "" && h.Sites != nil && r.Header.Get(receiveHeader) != "" {
+			h.Sites.NoteNoUpgrade(site)
+		}
 		w.Header().Set("Upgrade", "websocket")
 		detail := "this path takes only a WebSocket with the protocol " + streamProtocol
 		WriteProblem(w, http.StatusUpgradeRequired, detail+"; a proxy may have dropped the upgrade")
@@ -225,7 +228,7 @@ func withoutHandshake(r *http.Request) *http.Request {
 	kept.Header = http.Header{}
 	for name, values := range r.Header {
 		handshake := name == "Upgrade" || name == "Connection" || strings.HasPrefix(name, "Sec-Websocket-")
-		if !handshake && name != receiveHeader && name != progressHeader {
+		if !handshake && name != receiveHeader && name != progressHeader && name != piecesHeader {
 			kept.Header[name] = slices.Clone(values)
 		}
 	}
@@ -235,11 +238,12 @@ func withoutHandshake(r *http.Request) *http.Request {
 // acceptStream upgrades a request to a stream. wrote is called after each write to the stream, and may be nil.
 func acceptStream(w http.ResponseWriter, r *http.Request, timeout time.Duration, wrote func()) (*socket, error) {
 	h := &hijacker{ResponseWriter: w, stepped: &steppedConn{timeout: timeout, wrote: wrote}}
+	w.Header().Set(piecesHeader, "1")
 	ws, err := websocket.Accept(h, r, &websocket.AcceptOptions{Subprotocols: []string{streamProtocol}})
 	if err != nil {
 		return nil, err
 	}
-	return newSocket(ws, h.stepped), nil
+	return newSocket(ws, h.stepped, r.Header), nil
 }
 
 // A hijacker gives a request's connection to the WebSocket library, and routes the library's writes through a

@@ -41,6 +41,7 @@ func (p *Peer) dial(ctx context.Context, o dialOptions, d *dialing) (*socket, er
 		return nil, err
 	}
 	maps.Copy(req.Header, o.header)
+	req.Header.Set(piecesHeader, "1")
 	req.Header.Set(progressHeader, strconv.FormatInt(o.timeout.Milliseconds()/4, 10))
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
 		d.connected.Store(true)
@@ -52,7 +53,7 @@ func (p *Peer) dial(ctx context.Context, o dialOptions, d *dialing) (*socket, er
 	stepped := &steppedConn{timeout: o.timeout, wrote: o.wrote}
 	client := *p.Client
 	client.Transport = roundTripper(func(r *http.Request) (*http.Response, error) {
-		resp, err := p.Client.Do(r)
+		resp, err := doUpgrade(p.Client, r)
 		if err == nil {
 			d.header = resp.Header
 			if conn, upgraded := resp.Body.(io.ReadWriteCloser); upgraded {
@@ -67,7 +68,7 @@ func (p *Peer) dial(ctx context.Context, o dialOptions, d *dialing) (*socket, er
 	ws, resp, err := websocket.Dial(ctx, req.URL.String(), opts) //nolint:bodyclose // the library closes it
 	switch {
 	case err == nil:
-		return newSocket(ws, stepped), nil
+		return newSocket(ws, stepped, d.header), nil
 	case resp != nil:
 		d.status = resp.StatusCode
 		return nil, ReadProblem(resp)

@@ -36,8 +36,8 @@ func (h *handler) newAdmission(r *http.Request) admission {
 	}
 }
 
-// admit fills in a message's origin, time and defaults, and returns why the message is refused, or nil.
-func (a *admission) admit(e *envelope.Envelope) error {
+// complete fills in a message's origin, time and defaults, and returns why the message is not valid, or nil.
+func (a *admission) complete(e *envelope.Envelope) error {
 	if int64(len(e.Data)) > a.payload.bytes {
 		return a.payload.exceeded()
 	}
@@ -56,6 +56,14 @@ func (a *admission) admit(e *envelope.Envelope) error {
 
 	if err := e.Validate(); err != nil {
 		return refusal{http.StatusBadRequest, err}
+	}
+	return nil
+}
+
+// admit completes a message, and checks that some destination takes it. It returns why the message is refused, or nil.
+func (a *admission) admit(e *envelope.Envelope) error {
+	if err := a.complete(e); err != nil {
+		return err
 	}
 	if e.Topic != a.routed && !a.node.Routes(e.Topic) {
 		return fmt.Errorf("%w %q", ErrUnrouted, e.Topic)

@@ -33,6 +33,9 @@ type batchReader struct {
 
 // batch serves POST /v1/batch.
 func (h *handler) batch(u *upload) error {
+	if err := checkRelayHeaders(u.request.Header, true); err != nil {
+		return err
+	}
 	b := batchReader{
 		handler: h,
 		upload:  u,

@@ -14,6 +14,9 @@ import (
 // message serves POST /v1/topics/{topic}.
 func (h *handler) message(u *upload) error {
 	r := u.request
+	if err := checkRelayHeaders(r.Header, false); err != nil {
+		return err
+	}
 	l := h.messageLimit()
 	e := &envelope.Envelope{Topic: strings.TrimPrefix(pathOf(r.URL), topicsPath)}
 	err := h.decoders.content(u, l, func(src io.Reader, size int64) (err error) {
@@ -26,12 +29,8 @@ func (h *handler) message(u *upload) error {
 	if err := readHeaders(e, r.Header); err != nil {
 		return refusal{http.StatusBadRequest, err}
 	}
-	return h.accept(u, e)
-}
 
-// accept stores a request's one message, and answers with its id.
-func (h *handler) accept(u *upload, e *envelope.Envelope) error {
-	admission := h.newAdmission(u.request)
+	admission := h.newAdmission(r)
 	if err := admission.admit(e); err != nil {
 		return err
 	}

@@ -33,6 +33,7 @@ const (
 // connection can take. A handler has 30 s to read a body and a minute to answer, unless it moves those deadlines as it
 // makes progress. The logger may be nil.
 func NewServer(handler http.Handler, logger *slog.Logger) *http.Server {
+	open := newConnections(maxConnections)
 	return &http.Server{
 		Handler:           handler,
 		Protocols:         onlyHTTP1(),
@@ -41,7 +42,8 @@ func NewServer(handler http.Handler, logger *slog.Logger) *http.Server {
 		ReadTimeout:       stallTimeout,
 		WriteTimeout:      writeTimeout,
 		IdleTimeout:       serverIdle,
-		ConnState:         newConnections(maxConnections).track,
+		ConnState:         open.track,
+		ConnContext:       open.remember,
 		ErrorLog:          log.New(serverLog{cmp.Or(logger, slog.New(slog.DiscardHandler))}, "", 0),
 	}
 }
@@ -83,6 +85,37 @@ func newConnections(limit int) *connections {
 	return &connections{limit: limit, open: map[net.Conn]*list.Element{}}
 }
 
+type connectionKey struct{}
+
+// A connection is one of the connections that a server counts.
+type connection struct {
+	net.Conn
+	among *connections
+}
+
+// remember returns the context for a connection's requests, through which leaveLimit finds the connection.
+func (c *connections) remember(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connectionKey{}, connection{conn, c})
+}
+
+// leaveLimit stops counting the connection of a request, until rejoin is called. A request that only waits calls it, so
+// that many such requests keep no producer out. The caller must have a limit of its own.
+func leaveLimit(request context.Context) (rejoin func()) {
+	conn, ok := request.Value(connectionKey{}).(connection)
+	if !ok {
+		return func() {}
+	}
+	c := conn.among
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.open, conn.Conn)
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.open[conn.Conn] = nil
+	}
+}
+
 func (c *connections) track(conn net.Conn, state http.ConnState) {
 	if state == http.StateNew {
 		// This runs in the server's accept loop. Let the connections that are already accepted do their work first. After
@@ -118,7 +151,8 @@ func (c *connections) move(conn net.Conn, state http.ConnState) (displaced net.C
 	default:
 		delete(c.open, conn)
 	}
-	if len(c.open) > c.limit {
+	// A connection that has rejoined may be over the limit while no connection waits. It goes once it is idle.
+	if len(c.open) > c.limit && c.waiting.Len() > 0 {
 		displaced = c.waiting.Remove(c.waiting.Front()).(net.Conn)
 		delete(c.open, displaced)
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/admin"
@@ -61,4 +62,19 @@ func choiceFlag(cmd *cobra.Command, value *string, name, usage string, choices .
 
 func jsonFlag(cmd *cobra.Command, asJSON *bool) {
 	cmd.Flags().BoolVar(asJSON, "json", false, "print JSON, for scripts")
+}
+
+// refuseRepeats returns an error if args, which cmd has parsed, give a flag twice that holds only one value. The flag
+// library would silently keep the last value.
+func refuseRepeats(cmd *cobra.Command, args []string) error {
+	seen := map[string]bool{}
+	var repeated error
+	_ = cmd.Flags().ParseAll(args, func(f *pflag.Flag, _ string) error { // These arguments have parsed before.
+		if _, takesMany := f.Value.(pflag.SliceValue); seen[f.Name] && !takesMany {
+			repeated = usagef("--%s is given twice, and takes only one value", f.Name)
+		}
+		seen[f.Name] = true
+		return nil
+	})
+	return repeated
 }

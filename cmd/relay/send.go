@@ -21,7 +21,8 @@ type sendOptions struct {
 	template             envelope.Envelope // the fields that the flags set in every message
 	url, file, as        string
 	lines, batch, newIDs bool
-	json                 bool
+	meta                 []string
+	json, wait           bool
 	timeout              time.Duration
 	credentials          credentials
 }
@@ -33,6 +34,8 @@ func (a *app) sendCommand() *cobra.Command {
 		Short: "Send a message, or a file of them",
 		Long: `Send DATA, a file or stdin as one message, and print its id once it is synced.
 
+With --wait, go on until every destination has it, and fail if it cannot arrive.
+
 With --as, a file of any size goes in parts, which a dir: sink joins again.
 
 With --lines, each line is one payload. With --batch, or --lines and no TOPIC,
@@ -40,6 +43,7 @@ each line is a message as /v1/batch takes it and 'relay dead export' writes it.
 A batch may also be one JSON array of such messages.
 Both stream input of any size, in order, and stop at the first bad line.`,
 		Example: `  relay send orders '{"total": 12}' --id order-1042
+  relay send orders '{"total": 12}' --meta till=3 --wait
   relay send photos --file receipt.jpg
   relay send catalogue --file out.zip --as catalogue/2027.zip
   tail -f app.log | relay send logs --lines --timeout 0
@@ -63,6 +67,8 @@ Both stream input of any size, in order, and stop at the first bad line.`,
 	f.StringVar(&t.ContentType, "content-type", "", "the payload's `TYPE` (default: JSON, text or bytes, as it looks)")
 	f.Var((*duration)(&t.Delay), "delay", "deliver only after this `DURATION`")
 	f.Var((*duration)(&t.ExpiresIn), "expires-in", "make a dead letter if undelivered after this `DURATION`")
+	f.StringArrayVar(&o.meta, "meta", nil, "add the metadata `NAME=VALUE`; may be repeated")
+	f.BoolVar(&o.wait, "wait", false, "wait until the message is delivered, for at most --timeout")
 	const timeoutUsage = "give up when the relay takes nothing for this `DURATION`; 0 is never (default 1m)"
 	f.Var((*duration)(&o.timeout), "timeout", timeoutUsage)
 	jsonFlag(cmd, &o.json)
@@ -81,11 +87,23 @@ func (o *sendOptions) check(args []string) error {
 		}
 	}
 	t := &o.template
+	for _, pair := range o.meta {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok || name == "" {
+			return usagef("--meta wants NAME=VALUE")
+		}
+		t.Headers = append(t.Headers, envelope.Header{Name: "relay-meta-" + strings.ToLower(name), Value: value})
+	}
+	if err := envelope.SortHeaders(t.Headers); err != nil {
+		return usagef("--meta: %v", err)
+	}
 	switch {
+	case o.wait && (o.lines || o.batch):
+		return usagef("--wait is for one message or one file; after --lines or --batch, run 'relay drain --delivered'")
 	case o.batch && len(args) > 0:
 		return usagef("--batch takes no TOPIC or DATA: each line has its own. Name a file with --file")
-	case o.batch && (t.ID+t.To+t.Key+t.ContentType != "" || t.Delay+t.ExpiresIn != 0):
-		return usagef("batch lines have their own ids, sites, keys, types and times: " +
+	case o.batch && (t.ID+t.To+t.Key+t.ContentType != "" || t.Delay+t.ExpiresIn != 0 || o.meta != nil):
+		return usagef("batch lines have their own ids, sites, keys, types, times and metadata: " +
 			"give a TOPIC and --lines, or drop those flags")
 	case o.batch:
 		return nil
@@ -189,7 +207,7 @@ func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.
 		}
 		return err
 	}
-	return a.report(o.json, map[string]string{"id": m.ID}, m.ID)
+	return a.finishSend(ctx, p.endpoint, o, m.ID)
 }
 
 func (a *app) sendLines(ctx context.Context, p *producer, o sendOptions, input io.Reader, length int64) error {

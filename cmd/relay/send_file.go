@@ -62,8 +62,8 @@ func (a *app) sendFile(ctx context.Context, p *producer, o sendOptions, input io
 	if err != nil {
 		return fmt.Errorf("%w\nthe file is not sent whole, so it will not appear: send it again", err)
 	}
-	id := c.part.Transfer
-	return a.report(o.json, map[string]string{"id": id}, id)
+	// The last part has the transfer's text as its id. A dir: sink takes that part only if the file is whole.
+	return a.finishSend(ctx, p.endpoint, o, c.part.Transfer)
 }
 
 // postParts posts some lines in one request. If the relay refuses that for its size, each line goes alone.

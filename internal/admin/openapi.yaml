@@ -432,6 +432,7 @@ components:
         origins: {type: array, items: {$ref: "#/components/schemas/Origin"}}
         site_health: {$ref: "#/components/schemas/SiteHealth"}
         refusals: {$ref: "#/components/schemas/Refusals"}
+        inbound: {type: array, items: {$ref: "#/components/schemas/Inbound"}}
         warnings: {type: array, items: {type: string}}
     Retry:
       type: object
@@ -812,6 +813,15 @@ components:
         via: {type: string, description: The id of the invite with which a site enrolled it.}
         topics: {type: array, items: {type: string}, description: What its name may send. Absent for every topic.}
         inbound: {type: boolean, description: Its name was invited to pass on inbound webhooks.}
+    Inbound:
+      type: object
+      description: The requests that one inbound webhook has refused since the node started.
+      required: [name, refused]
+      properties:
+        name: {type: string}
+        refused: {type: integer}
+        last_error: {type: string}
+        last_refused_at: {type: string, format: date-time}
     Refusals:
       type: object
       description: The requests that were refused for their invite or token, since the node started.

@@ -76,7 +76,7 @@ func TestOpenAPIHasEveryFieldWithItsType(t *testing.T) {
 	for _, v := range []any{
 		api.Status{}, api.Retry{}, api.Storage{}, api.Dedupe{}, api.Destination{}, api.Condition{}, api.Inbox{},
 		api.Health{}, api.Stuck{}, api.SiteHealth{}, api.Values{},
-		api.Origin{}, api.Source{},
+		api.Origin{}, api.Source{}, api.Inbound{},
 		api.Page{}, api.Counts{}, api.Grouping{}, api.Group{}, api.Message{}, api.Attempt{}, api.Selection{},
 		api.Result{}, api.Audit{}, api.AuditEntry{}, api.Change{},
 		api.Invite{}, api.Invites{}, api.Token{}, api.Refusals{},

@@ -25,12 +25,21 @@ type Status struct {
 	Destinations []Destination `json:"destinations"`
 	Sources      []Source      `json:"sources,omitempty"`
 	Transfers    []Transfer    `json:"transfers,omitempty"` // the files that are on their way
+	Inbound      []Inbound     `json:"inbound,omitempty"`
 	Origins      []Origin      `json:"origins"`
 	SiteHealth   *SiteHealth   `json:"site_health,omitempty"` // set on a node that has invited a site
 	// Warnings lists other problems that an operator should know about. Each entry describes a problem and says what to
 	// do.
 	Warnings []string `json:"warnings"`
 	Refusals Refusals `json:"refusals"`
+}
+
+// Inbound counts the requests that one inbound webhook has refused since the node started.
+type Inbound struct {
+	Name          string    `json:"name"`
+	Refused       uint64    `json:"refused"`
+	LastError     string    `json:"last_error,omitempty"`
+	LastRefusedAt time.Time `json:"last_refused_at,omitzero"`
 }
 
 // Retry says whether the node retries failed sends. An operator changes this with `relay retry on` and `relay retry

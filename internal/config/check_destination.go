@@ -29,6 +29,7 @@ func (l *loader) checkDestinations(c *Config) {
 		l.checkInboxAccess(c, path, d)
 		l.checkUnmetered(c, path, d)
 		l.checkWhenFull(path, d)
+		l.completeProviderSecrets(c, path, d)
 		if d.Kind == KindSites {
 			l.checkSites(c, path, d)
 		}
@@ -79,6 +80,7 @@ func (l *loader) checkDestination(path string, d *Destination) {
 		l.checkWebhook(path, &d.Webhook)
 		l.checkHeaders(path, d)
 		l.checkOAuth2(path, d)
+		l.checkBatch(path, d)
 	case KindInbox:
 		l.checkInbox(path, d)
 	case KindTable:

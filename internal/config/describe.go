@@ -41,6 +41,9 @@ func (c *Config) Routing() string {
 		if d.ReplyTopic != "" {
 			row("replies", d.ReplyTopic)
 		}
+		if d.Batch != nil {
+			row("batch", fmt.Sprintf("up to %d messages, as %s", d.Batch.Max, d.Batch.Format))
+		}
 		if d.OAuth2 != nil {
 			row("oauth2", secure.Redact(d.OAuth2.TokenURL))
 		}

@@ -161,6 +161,11 @@ type Webhook struct {
 	// SigningSecrets are the secrets for signatures in the Standard Webhooks format. Every request carries one
 	// signature for each secret.
 	SigningSecrets []string `key:"signing_secrets,secret"`
+	// ProviderSecrets are the secrets with which a message from an inbound webhook is signed again for each call. By
+	// default they are the secrets of this node's inbound webhooks.
+	ProviderSecrets []string `key:"provider_secrets,secret"`
+	// Batch, if set, puts many messages in each call.
+	Batch *Batch `key:"batch"`
 	// OAuth2, if set, has the credentials with which the node gets an access token for its requests.
 	OAuth2 *OAuth2 `key:"oauth2"`
 	// ReplyTopic, if set, is a topic for the webhook's answers. The final answer to each message becomes a new message

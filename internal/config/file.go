@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -50,10 +51,11 @@ func readText(path string) (string, error) {
 // parseFile returns the config file's YAML tree, with each ${VAR} replaced by the variable's value. It returns nil if
 // there is no file, if the file is empty, or if it has reported a problem with the file.
 func (l *loader) parseFile() *yaml.Node {
-	if l.src.File == "" {
-		return nil
+	text := l.src.Text
+	var err error
+	if l.src.File != "" {
+		text, err = readText(l.src.File)
 	}
-	text, err := readText(l.src.File)
 	if err != nil {
 		l.failAt("", "", "config file: %v", err)
 		return nil
@@ -179,7 +181,9 @@ func (l *loader) lookUp(n *yaml.Node, ref string) string {
 	return value
 }
 
-func (l *loader) line(n *yaml.Node) string { return fmt.Sprintf("%s: line %d", l.src.File, n.Line) }
+func (l *loader) line(n *yaml.Node) string {
+	return fmt.Sprintf("%s: line %d", cmp.Or(l.src.File, "config"), n.Line)
+}
 
 func isNull(n *yaml.Node) bool { return n.Tag == "!!null" }
 

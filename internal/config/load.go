@@ -16,6 +16,8 @@ type Source struct {
 	Role Role
 	// File is the YAML file's path, or "" if there is no file.
 	File string
+	// Text, if set, is the YAML itself. File must then be empty.
+	Text string
 	// Env is the environment, as os.Environ gives it.
 	Env   []string
 	Flags Flags

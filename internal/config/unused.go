@@ -40,7 +40,7 @@ func (c *Config) hasSink() bool {
 	return slices.ContainsFunc(c.Destinations, isSink)
 }
 
-const onlyWebhooksCount = "only a webhook or an inbox counts a message's attempts; " +
+const onlyWebhooksCount = "only an inbox, or a webhook without batch, counts a message's attempts; " +
 	"other destinations retry until they deliver, so use stop_when or Relay-Expires-In to give up"
 
 func (l *loader) checkUnused(c *Config) {
@@ -95,9 +95,9 @@ func (l *loader) misspeltVariables(c *Config) {
 
 // checkUnusedAt finds the unused settings of one destination.
 func (l *loader) checkUnusedAt(c *Config, path string, d *Destination) {
-	if d.Retry.MaxAttempts > 0 && d.Kind != KindWebhook && d.Kind != KindInbox {
+	if d.Retry.MaxAttempts > 0 && (d.Kind != KindWebhook && d.Kind != KindInbox || d.Batch != nil) {
 		l.require(!l.given(path+".retry.max_attempts"), path+".retry.max_attempts", onlyWebhooksCount)
-		why := fmt.Sprintf("destination %s is not a webhook, and retries until it delivers", d.Name)
+		why := fmt.Sprintf("destination %s does not count attempts, and retries until it delivers", d.Name)
 		l.unused(c, true, "retry.max_attempts", why)
 	}
 

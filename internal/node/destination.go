@@ -166,19 +166,26 @@ func (d *destination) openWebhook() (sink.Sink, error) {
 
 	d.spec.Concurrency = c.Concurrency
 	d.spec.HoldKey = c.OnDead == config.HoldKey
-	return webhook.New(webhook.Options{
-		URL:            c.Sink,
-		Client:         client,
-		Timeout:        c.Timeout,
-		Bandwidth:      d.spec.Bandwidth,
-		Headers:        c.Headers,
-		SigningSecrets: c.SigningSecrets,
-		Allow:          c.Allow,
-		DeadOn:         c.DeadOn,
-		SuccessOn:      c.SuccessOn,
-		OAuth2:         credentials,
-		ContentBytes:   d.spec.Replies.Bytes,
+	hook, err := webhook.New(webhook.Options{
+		URL:             c.Sink,
+		Client:          client,
+		Timeout:         c.Timeout,
+		Bandwidth:       d.spec.Bandwidth,
+		Headers:         c.Headers,
+		SigningSecrets:  c.SigningSecrets,
+		ProviderSecrets: c.ProviderSecrets,
+		Allow:           c.Allow,
+		DeadOn:          c.DeadOn,
+		SuccessOn:       c.SuccessOn,
+		OAuth2:          credentials,
+		ContentBytes:    d.spec.Replies.Bytes,
 	})
+	if err != nil || c.Batch == nil {
+		return hook, err
+	}
+	d.spec.HoldKey = false
+	batching := webhook.Batching{Max: c.Batch.Max, Bytes: int(c.Batch.Bytes), Format: c.Batch.Format}
+	return webhook.NewBatcher(hook, batching), nil
 }
 
 func (d *destination) openStream() (sink.Sink, error) {
@@ -224,6 +231,7 @@ func (d *destination) oauth2() (*webhook.OAuth2, error) {
 		ClientSecret: o.ClientSecret,
 		Scopes:       o.Scopes,
 		Params:       o.Params,
+		AuthStyle:    o.AuthStyle,
 		Transport:    client.Transport.(*http.Transport),
 	}, err
 }

@@ -34,6 +34,19 @@ func (n *Node) Addr() net.Addr { return n.producer.socket.Addr() }
 // AdminAddr returns the address of the admin API.
 func (n *Node) AdminAddr() net.Addr { return n.admin.socket.Addr() }
 
+// URL returns Addr as a URL.
+func (n *Node) URL() string { return n.producer.url() }
+
+// AdminURL returns AdminAddr as a URL.
+func (n *Node) AdminURL() string { return n.admin.url() }
+
+func (l *listener) url() string {
+	if l.tls != nil {
+		return "https://" + l.socket.Addr().String()
+	}
+	return "http://" + l.socket.Addr().String()
+}
+
 // openListeners binds the port for messages and the admin port. Neither port answers requests until Run is called.
 func (n *Node) openListeners(cfg *config.Config) error {
 	n.producer.guard = secure.NewProducerGuard(producerPolicy(cfg), n.producer.invites)
@@ -56,7 +69,7 @@ func (n *Node) openListeners(cfg *config.Config) error {
 	guarded := enrol.NewDesk(n, n.producer.invites, n.log).Wrap(n.producer.guard.Wrap(n.link))
 	// Inboxes and inbound webhooks check their own credentials. So their requests are handled first, and skip the token
 	// check for producers.
-	producerAPI := n.serveInboxes(n.serveInbound(n.link, guarded))
+	producerAPI := serveOpenAPI(n.serveInboxes(n.serveInbound(n.link, guarded)))
 	if err := n.bind(&n.producer, "listen", cfg.Listen, files, producerAPI); err != nil {
 		return err
 	}
@@ -72,11 +85,15 @@ func (n *Node) openListeners(cfg *config.Config) error {
 	return n.bind(&n.admin, "admin.listen", cfg.Admin.Listen, serverFiles(cfg.Admin.TLS), n.admin.guard.Wrap(adminAPI))
 }
 
+func lowersMessageBytes(cfg *config.Config) bool {
+	return cfg.Limits.MessageBytes < config.Default(cfg.Role).Limits.MessageBytes
+}
+
 func (n *Node) transportOptions(cfg *config.Config) transport.Options {
 	// From another node, accept messages up to the largest size that any primary can accept. The exception is when the
 	// operator has set limits.message_bytes below its default: that lower limit then applies to links too.
 	linkMessageBytes := int64(envelope.MaxData)
-	if cfg.Limits.MessageBytes < config.Default(cfg.Role).Limits.MessageBytes {
+	if lowersMessageBytes(cfg) {
 		linkMessageBytes = int64(cfg.Limits.MessageBytes)
 	}
 	return transport.Options{
@@ -89,6 +106,7 @@ func (n *Node) transportOptions(cfg *config.Config) transport.Options {
 		Rules:            n.producer.guard.Rules,
 		Sites:            sites{n.Engine, n.intake.Hop()},
 		TakeReport:       n.board.Take,
+		Receipt:          n.Receipt,
 		Logger:           n.log,
 	}
 }

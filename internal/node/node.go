@@ -86,6 +86,7 @@ type Node struct {
 	log      *slog.Logger
 	role     config.Role
 	started  time.Time
+	running  chan struct{} // closed once Run has applied the config
 	loop     *loop.Loop
 	metrics  *metrics.Metrics
 	dir      *storage.Dir
@@ -119,6 +120,7 @@ type Node struct {
 // The caller must then call Run.
 func Open(cfg *config.Config, env Env) (*Node, error) {
 	n := &Node{env: env, role: cfg.Role, config: cfg, metrics: metrics.New(), started: time.Now()}
+	n.running = make(chan struct{})
 	n.log = cmp.Or(env.Logger, slog.New(slog.DiscardHandler))
 	n.remote.Store(&cfg.Admin.Remote)
 	n.loop = loop.New(loop.Options{Logger: n.log, WatchEvery: cfg.Loop.WatchEvery, StallAfter: cfg.Loop.StallAfter})
@@ -227,6 +229,7 @@ func (n *Node) Status(ctx context.Context) (api.Status, error) {
 	n.noteClosedInboxes(&s)
 	n.noteUnwrittenAudit(&s)
 	n.noteInvites(&s)
+	n.noteInbound(&s)
 	if n.entrance.closed.Load() {
 		s.Warnings = append(s.Warnings, notAcceptingWarning)
 	}

@@ -38,6 +38,7 @@ func (n *Node) Run(ctx context.Context) error {
 		n.dir.CheckAtStart(ctx)
 		n.log.Info("relay is running", "role", n.role, "name", n.Name(),
 			"listen", n.Addr().String(), "admin", n.AdminAddr().String(), "data_dir", cfg.DataDir)
+		close(n.running)
 		err = n.serve(ctx)
 		n.warnOfOnlyCopies(loopCtx)
 	}
@@ -51,6 +52,9 @@ func (n *Node) Run(ctx context.Context) error {
 	wg.Wait()
 	return errors.Join(err, n.close())
 }
+
+// Running returns a channel that is closed once the node takes messages. If Run fails before that, it stays open.
+func (n *Node) Running() <-chan struct{} { return n.running }
 
 // leaveDamageBehind starts a new segment file of the journal, if the node found damage in the journal at this start.
 // The next start then does not read the damaged part again, and so does not treat newer messages as possibly lost. Call

@@ -57,6 +57,21 @@ type Forwarder interface {
 	BarMetered(bool)
 }
 
+// A Historian is a Batcher that delivers a batch in calls, which operators can look up in a message's history.
+type Historian interface {
+	Batcher
+	// Calls returns the calls that the latest Send made.
+	Calls() []Call
+}
+
+// A Call is one request of a Historian, for some consecutive records of a batch.
+type Call struct {
+	First, Count int // the index of the first record, and the number of records
+	Attempt      int
+	Time         time.Time
+	Reply
+}
+
 // A Caller is a sink that takes one message in each call, and many calls at the same time. Call is told the number of
 // the attempt, which starts at 1.
 type Caller interface {
@@ -87,6 +102,11 @@ type Traits struct {
 	// Fetched is set if relay sends nothing to the sink. Programs fetch its messages, under leases.
 	Fetched bool
 
+	// KeepsHistory is set if the sink is a Historian.
+	KeepsHistory bool
+
+	// FixedBatches is set if a remote sink sizes its requests itself. Its batches then always have the full size.
+	FixedBatches bool
 	// BatchBytes and BatchCount limit the bytes and the messages in one batch. A batch of a single message may exceed
 	// BatchBytes.
 	BatchBytes, BatchCount int
@@ -98,6 +118,7 @@ type Rejection struct {
 	Index  int    // the record's index in the batch's Records
 	Reason string // the dead letter's reason, such as api.TooLarge
 	Err    error
+	Reply  string // the start of a webhook's answer; may be empty
 }
 
 func (r *Rejection) Error() string { return r.Err.Error() }

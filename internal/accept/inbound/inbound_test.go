@@ -17,7 +17,7 @@ import (
 
 const (
 	secret = "whsec_c2VjcmV0LWtleS1vZi1zb21lLWxlbmd0aA=="
-	body   = `{"data": {"id": "inner"}, "id": "d-1"}`
+	body   = `{"data": {"id": "inner"}, "id": "d-1", "event_id": "d-1"}`
 )
 
 func headers(pairs ...string) http.Header {
@@ -60,6 +60,10 @@ var senders = map[string]func(secret string, at time.Time) http.Header{
 		signature := mac(secret, fmt.Sprint(at.Unix(), ".", body))
 		return headers("Stripe-Signature", fmt.Sprintf("t=%d,v1=00,v1=%x,v0=zz", at.Unix(), signature))
 	},
+	"slack": func(secret string, at time.Time) http.Header {
+		signature := fmt.Sprintf("v0=%x", mac(secret, fmt.Sprint("v0:", at.Unix(), ":", body)))
+		return headers("X-Slack-Request-Timestamp", fmt.Sprint(at.Unix()), "X-Slack-Signature", signature)
+	},
 	"standard-webhooks":      standard("webhook"),
 	"standard-webhooks svix": standard("svix"),
 }
@@ -76,10 +80,11 @@ func TestEachProviderIsVerifiedAndNamesItsMessage(t *testing.T) {
 			provider := strings.Fields(name)[0]
 			now := time.Now()
 			w := newWebhook(t, provider, "whsec_b2xk", secret)
-			e, err := w.Open(sign(secret, now), []byte(body))
+			call, err := w.Open(sign(secret, now), []byte(body))
 			require.NoError(t, err)
+			e := call.Message
 			assert.Equal(t, []string{"d-1", "t", body}, []string{e.ID, e.Topic, string(e.Data)})
-			assert.True(t, e.Inbound())
+			assert.True(t, e.HasProviderID())
 
 			_, err = w.Open(sign(secret, now), []byte(body+" "))
 			assert.ErrorContains(t, err, "signature is wrong")
@@ -121,10 +126,10 @@ func TestNoneTakesATokenAndAnIDHeader(t *testing.T) {
 		"Bearer t0ke":      false,
 		basic("any:"):      false,
 	} {
-		e, err := w.Open(headers("Authorization", authorization, "X-Request-Id", "7"), nil)
+		call, err := w.Open(headers("Authorization", authorization, "X-Request-Id", "7"), nil)
 		if assert.Equal(t, admitted, err == nil, authorization) && admitted {
-			assert.Equal(t, "7", e.ID)
-			assert.NotContains(t, fmt.Sprint(e.Headers), "authorization")
+			assert.Equal(t, "7", call.Message.ID)
+			assert.NotContains(t, fmt.Sprint(call.Message.Headers), "authorization")
 		}
 	}
 }

@@ -48,6 +48,7 @@ func status() api.Status {
 			{Name: "orders", Kind: "postgres", State: "ready", Accepted: 9, Unsettled: 4},
 			{Name: "camera", Kind: "dir", State: "ready", Unsettled: 3, Stuck: 1},
 		},
+		Inbound: []api.Inbound{{Name: "github", Refused: 1}},
 		Origins: []api.Origin{{Name: "x", State: "silent", Backlog: 2}, {Name: "y", State: "silent", Backlog: 4}},
 	}
 }

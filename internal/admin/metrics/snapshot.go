@@ -35,6 +35,10 @@ func (s snapshot) status(st api.Status) {
 	for _, d := range st.Destinations {
 		s.with("destination", d.Name).destination(d)
 	}
+	for _, in := range st.Inbound {
+		s.with("inbound", in.Name).
+			counter("relay_inbound_refused_total", "Requests that an inbound webhook has refused.", float64(in.Refused))
+	}
 	for _, source := range st.Sources {
 		s.with("source", source.Name).source(source)
 	}

@@ -4,7 +4,9 @@ package vfs
 
 import (
 	"errors"
+	"io/fs"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -49,3 +51,11 @@ const NoFollow = unix.O_NOFOLLOW | unix.O_NONBLOCK
 
 // FolderLock returns the name to give to Lock, to lock a folder that belongs to another program.
 func FolderLock(dir string) string { return dir + "/" }
+
+// Owner returns the id of the user who owns a file, or zero if the filesystem does not say.
+func Owner(info fs.FileInfo) int {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return int(stat.Uid)
+	}
+	return 0
+}

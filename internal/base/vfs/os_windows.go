@@ -74,3 +74,6 @@ func Changed(info fs.FileInfo) int64 {
 	}
 	return 0
 }
+
+// Owner returns zero, because Windows has no user ids.
+func Owner(fs.FileInfo) int { return 0 }

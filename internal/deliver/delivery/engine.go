@@ -23,6 +23,7 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/deliver/await"
 	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/forward"
@@ -66,6 +67,7 @@ type Engine struct {
 	operator   *operate.Operator
 	reconciler *reconcile.Reconciler
 	invites    sites.Invites
+	receipts   *await.Desk
 
 	operating *semaphore.Weighted // lets only one config reload or operator's command run at a time
 	announced atomic.Bool         // set if a check of the journal for new records is already scheduled
@@ -107,6 +109,7 @@ func New(opts Options) (*Engine, error) {
 		invites:    opts.Invites,
 		operating:  semaphore.NewWeighted(1),
 	}
+	e.receipts = await.NewDesk(tracer{e})
 	e.dedupe = dedupeDriver{node: s, destinations: &e.destinations}
 
 	doubted, err := s.Ledgers.Recover(context.Background())
@@ -165,6 +168,7 @@ func (e *Engine) look() {
 // Stop stops all destinations, and saves the progress of each. Running webhook calls may finish until ctx ends, and are
 // then cancelled.
 func (e *Engine) Stop(ctx context.Context) error {
+	e.receipts.Close()
 	var all destinations
 	err := e.node.On(ctx, "stop", func() {
 		all = e.destinations

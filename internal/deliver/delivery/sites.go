@@ -41,6 +41,13 @@ func (e *Engine) Attach(stream *transport.Downlink) {
 	})
 }
 
+// NoteNoUpgrade records that a proxy keeps a site from receiving. It implements transport.Sites.
+func (e *Engine) NoteNoUpgrade(site string) {
+	if e.HasSite(site) {
+		e.node.Loop.Post("site", func() { e.node.Streams.NoteNoUpgrade(site) })
+	}
+}
+
 // detach is called once a site's stream has ended. It records when the site was last heard from, and unregisters the
 // stream.
 func (e *Engine) detach(stream *transport.Downlink) {

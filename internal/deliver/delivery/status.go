@@ -33,6 +33,7 @@ func (e *Engine) snapshotOf(ctx context.Context, list func() destinations) (*ope
 		for name, stream := range e.node.Streams.All {
 			s.Streams[name] = operate.Stream{Heard: stream.Heard()}
 		}
+		s.NoUpgrade = e.node.Streams.NoUpgrade()
 		s.Rivals = e.node.Streams.Rivals()
 		return s
 	})

@@ -18,8 +18,10 @@ import (
 const saveEvery = 20 * time.Millisecond
 
 // save is the task that writes each destination's cursor, its position in the journal, soon after the cursor moves.
+// It also announces that progress to the producers that wait for receipts.
 func (e *Engine) save(t *loop.Task) {
 	for failed := false; ; {
+		e.receipts.Progressed()
 		if !e.destinations.save() && !failed {
 			if e.node.Progressed.Wait(t, 0) != nil {
 				return

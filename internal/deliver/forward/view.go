@@ -83,6 +83,12 @@ func (v *View) State(position uint64, meta routing.Meta) State {
 	}
 }
 
+// Left reports whether a record was taken out of the queue, to be parked or discarded. A broadcast that a site does not
+// want was never in that site's queue.
+func (v *View) Left(position uint64, meta routing.Meta) bool {
+	return v.State(position, meta) == Skipped && !v.unwanted.Has(position)
+}
+
 // Counts say what has happened to a destination's messages, on this node and on the relays that they were forwarded to.
 type Counts struct {
 	queue.Counts

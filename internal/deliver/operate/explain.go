@@ -1,6 +1,7 @@
 package operate
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -17,6 +18,9 @@ import (
 
 // noticeable is how long messages must have waited before the status reports a cause for the wait.
 const noticeable = 2 * time.Second
+
+// uploadBytes is more than a connection's handshake takes, so a send that has carried this much has reached a receiver.
+const uploadBytes = 16 << 10
 
 const refusalsStep = "If a proxy, a setting or a table's rule is the cause, correct it, " +
 	"and run `relay dead replay --reason refused`."
@@ -55,6 +59,12 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 	}
 	if d.failsIdle() {
 		out.LastError = d.Sender.Missed.Error()
+	}
+	if s.uploads(d) && retry.State(out.State) == retry.Backoff { // The failure is over, though no answer says so yet.
+		out.State = string(retry.Ready)
+		out.LastError = ""
+		out.Cause = ""
+		out.NextStep = ""
 	}
 	if d.hasNothingToRetry() {
 		out.State = string(retry.Ready)
@@ -98,6 +108,11 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 	return out
 }
 
+// uploads reports whether a link is in the middle of a slow send. Such a send makes progress, or it would time out.
+func (s *Snapshot) uploads(d *Destination) bool {
+	return d.Traits.Forwards && s.elapsed(d.Unanswered) >= noticeable && d.Carried >= uploadBytes
+}
+
 func (d *Destination) needsDedupe() bool { return !d.Traits.Forwards && d.Counts.Queued.Count > 0 }
 
 // hasNothingToRetry reports whether a webhook is in backoff only in name: its timer has ended, and no message waits,
@@ -133,7 +148,11 @@ func (d *Destination) refusedInARow() (count int, latest sink.Reply) {
 	if d.Dispatcher != nil {
 		return d.Dispatcher.Refusals, d.Dispatcher.Refusal
 	}
-	return d.Sender.Refusals, sink.Reply{Err: d.Sender.Refusal}
+	latest.Err = d.Sender.Refusal
+	if r, ok := errors.AsType[*sink.Rejection](latest.Err); ok {
+		latest.Body = r.Reply
+	}
+	return d.Sender.Refusals, latest
 }
 
 // refusals returns a sentence about a sink that refuses every message, with the sink's latest answer.
@@ -206,6 +225,10 @@ func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
 		const text = "Sending keeps to a bandwidth of %s a second. The present send has taken %s so far."
 		out.Cause = fmt.Sprintf(text, humanize.IBytes(uint64(d.Bandwidth)), sending)
 		out.NextStep = "Messages go out at that pace. To send faster, raise bandwidth and reload."
+	case s.uploads(d):
+		out.Stuck = false
+		out.Cause = fmt.Sprintf("A send has been under way for %s. So far, %s has gone out.", sending, humanize.IBytes(d.Carried))
+		out.NextStep = fmt.Sprintf("It goes on for as long as it makes some progress every %s.", d.Timeout)
 	case sending >= noticeable && !d.Traits.Remote:
 		out.Cause = fmt.Sprintf("A write has been under way for %s.", sending)
 		out.NextStep = "Messages are kept. Check the sink's disk, or the program that reads it."

@@ -82,7 +82,7 @@ func (o *Operator) addHistory(ctx context.Context, s *Snapshot, messages []found
 	byID := map[string][]int{}
 	counts := make([]int, len(messages))
 	for i := range messages {
-		if d := s.find(messages[i].Destination); list || d == nil || d.Dispatcher != nil {
+		if d := s.find(messages[i].Destination); list || d == nil || d.Dispatcher != nil || d.Traits.KeepsHistory {
 			byID[messages[i].ID] = append(byID[messages[i].ID], i)
 		}
 	}

@@ -34,6 +34,7 @@ func (r *row) lineage(claimed bool) routing.Lineage { return r.lineages.At(r.ind
 // A destinationView is one destination or one site, with the states of its records at one moment.
 type destinationView struct {
 	*Destination
+	ledger  *forward.Ledger
 	records *forward.View
 	since   uint64      // the position at which the site joined; only values of `keep: state` lie before it
 	sinkTo  uint64      // the position up to which the destination was a sink, so that its records made claims
@@ -74,6 +75,8 @@ type rowReader struct {
 	unpacker envelope.Unpacker
 	// values has, for each destination with `keep: state`, the view of its own ledger. Only a search sets it.
 	values map[string]*destinationView
+	// unlisted, if set, is called for each record that the reader leaves out because it has no state here.
+	unlisted func(*row)
 }
 
 func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
@@ -89,13 +92,10 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 			if !sel.picksDestination(name) {
 				continue
 			}
-			var verdicts *deduper.Verdicts
-			if !d.Traits.Forwards {
-				verdicts = o.deduper.Verdicts(d.Name)
-			}
 			v := &destinationView{
 				Destination: s.find(name),
-				records:     ledger.Snapshot(verdicts),
+				ledger:      ledger,
+				records:     o.viewOf(ledger, !d.Traits.Forwards),
 				since:       ledger.Queue().Routes().Since,
 				sinkTo:      o.ledgers.SinkTo(name),
 			}
@@ -113,6 +113,15 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 		slices.SortFunc(r.fleets[d.Name], func(a, b *destinationView) int { return strings.Compare(a.Name, b.Name) })
 	}
 	return r
+}
+
+// viewOf returns the present states of a ledger's records. The states at a sink include dedupe's verdicts.
+func (o *Operator) viewOf(ledger *forward.Ledger, atSink bool) *forward.View {
+	var verdicts *deduper.Verdicts
+	if atSink {
+		verdicts = o.deduper.Verdicts(ledger.Queue().Name())
+	}
+	return ledger.Snapshot(verdicts)
 }
 
 // start returns the journal position at which a search must begin to read, given the first record that it may return.
@@ -180,6 +189,9 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 					continue
 				}
 				found.state = at.stateOf(found, meta)
+				if found.state == "" && r.unlisted != nil {
+					r.unlisted(found)
+				}
 				if found.state != "" && r.sel.picksState(found.state) && !visit(found) {
 					return false, nil
 				}

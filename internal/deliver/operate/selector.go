@@ -11,6 +11,7 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/transport"
 )
 
 // A selector is an api.Filter that has been checked and parsed. It picks the messages that a search or a command
@@ -19,6 +20,8 @@ type selector struct {
 	api.Filter
 	ref  *ref
 	asOf *asOf
+	// names, if set, limits the selection to the messages that it has.
+	names map[transport.MessageName]*copies
 
 	// These two fields are set only when a source's messages are being dropped. They limit the selection to the given
 	// messages of the source's lane, at the given destinations.
@@ -50,6 +53,7 @@ func (s *selector) from() ref {
 // picksMessage reports whether the filter picks a message, whatever its state and destination.
 func (s *selector) picksMessage(e *envelope.Envelope) bool {
 	return (s.ID == "" || s.ID == e.ID) &&
+		(s.names == nil || s.names[nameOf(e)] != nil) &&
 		(s.Key == "" || s.Key == e.Key) &&
 		(s.Origin == "" || s.Origin == e.Origin) &&
 		(s.Topic == "" || envelope.Match(s.Topic, e.Topic)) &&

@@ -105,11 +105,17 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 		out.Cause = fmt.Sprintf("Not connected, with %s undelivered: %s.", Messages(waiting), named(away))
 		out.NextStep = awayStep
 		out.Stuck = true
+		if blocked := slices.DeleteFunc(away, func(site string) bool { return !s.NoUpgrade[site] }); len(blocked) > 0 {
+			out.Cause += fmt.Sprintf(" A proxy drops the WebSocket upgrade of %s.", named(blocked))
+			out.NextStep = upgradeStep
+		}
 	}
 	return out
 }
 
 const awayStep = "Messages are kept until a site returns. `relay forget NAME --discard` retires one that never will."
+
+const upgradeStep = "Messages are kept. Let the proxy pass the headers Upgrade and Connection, for the path /v1/link."
 
 // named sorts names in place, and joins them with commas. With more than four names, it gives only the first three, as
 // in "a, b, c and 2 more".
@@ -190,6 +196,9 @@ func (s *Snapshot) addQueue(out *api.Site, d *Destination, member *sites.Site) {
 	case !out.Invited:
 		out.Cause = "It is revoked."
 		out.NextStep = "Messages are kept. Invite it again under the same name, or run `relay forget NAME --discard`."
+	case s.NoUpgrade[out.Name]:
+		out.Cause = "It asks to receive, but a proxy on the way drops its WebSocket upgrade."
+		out.NextStep = upgradeStep
 	case !s.connected(out.Name) && out.Receive == nil:
 		out.Cause = "It has never asked to receive."
 		out.NextStep = "Messages are kept. Start it with `receive` on its destination for this secondary."

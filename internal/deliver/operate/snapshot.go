@@ -19,6 +19,7 @@ type Snapshot struct {
 	Destinations []Destination     // the configured destinations
 	Streams      map[string]Stream // the open streams on which sites receive, by the site's name
 	Rivals       []string          // each site name under which two different relays recently asked to receive
+	NoUpgrade    map[string]bool   // the sites that cannot receive, because a proxy drops their upgrade
 
 	Deduped uint64 // dedupe has checked every record before this position
 	Dedupe  Dedupe
@@ -72,6 +73,7 @@ type Destination struct {
 	Oldest       time.Time // when the first queued message was accepted; zero if that is not known
 
 	Unanswered time.Time // since when sends have been waiting for an answer; zero if no send is waiting
+	Carried    uint64    // the bytes that have crossed the network since then; zero for a driver that leases
 	Throttled  time.Time // the end of the latest wait that the rate limit caused
 	Trouble    error     // this node's own failure to read or park messages
 	RecheckErr error     // why dedupe failed to check again the messages that another node has claimed

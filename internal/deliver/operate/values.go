@@ -32,8 +32,9 @@ func (r *rowReader) addValues(s *Snapshot) {
 			continue
 		}
 		if set := d.Fleet.Sites.State(); set != nil {
-			records := d.Fleet.Sites.Broadcasts().Snapshot(nil)
-			r.values[d.Name] = &destinationView{Destination: d, records: records, since: set.Since()}
+			ledger := d.Fleet.Sites.Broadcasts()
+			view := &destinationView{Destination: d, ledger: ledger, records: ledger.Snapshot(nil), since: set.Since()}
+			r.values[d.Name] = view
 		}
 	}
 }

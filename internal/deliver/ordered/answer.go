@@ -10,6 +10,7 @@ import (
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/transport"
 )
 
@@ -141,7 +142,8 @@ func (s *Sender) failed(x *Exchange) Result {
 		return Result{Outcome: Missed, Err: x.Err, First: first}
 	}
 	if r, ok := errors.AsType[*sink.Rejection](x.Err); ok && r.Index < len(b.Records) {
-		s.rejected = &rejection{b.Records[r.Index].Mark.Position - 1, queue.DeadLetter(r.Reason, r.Error())}
+		letter := queue.DeadLetter(r.Reason, parked.WithReply(r.Error(), r.Reply))
+		s.rejected = &rejection{b.Records[r.Index].Mark.Position - 1, letter}
 		// Count a refusal only of the batch's first message. Otherwise the sink would take the earlier ones.
 		if r.Index == 0 && r.Reason == api.Refused {
 			s.refusals++

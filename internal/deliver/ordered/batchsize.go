@@ -49,7 +49,7 @@ type batchSize struct {
 }
 
 func newBatchSize(s Settings) batchSize {
-	if !s.Remote {
+	if !s.Remote || s.FixedBatches {
 		return batchSize{bytes: s.BatchBytes, count: s.BatchCount}
 	}
 	b := batchSize{count: s.BatchCount, adapts: true, most: s.BatchBytes, quick: s.Timeout / 4}

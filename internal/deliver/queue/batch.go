@@ -21,6 +21,8 @@ type Batch struct {
 	Blocks  []envelope.Block
 	Records []envelope.Record
 	Items   []Item
+	// Homes has the position at which each of Records was first stored, if Read.Homes is set.
+	Homes []routing.Location
 
 	Count     int           // how many messages there are to send
 	Size      int           // the messages' size in bytes, as counted for the limit on a batch's size

@@ -48,6 +48,8 @@ type Read struct {
 	Expired bool
 	// Routed, if set, fills in envelope.Record.Routed.
 	Routed bool
+	// Homes, if set, fills in Batch.Homes.
+	Homes bool
 	// Share, if set, makes the batch's blocks share memory with equal blocks in other batches. Set it when other queues
 	// read the same records.
 	Share bool

@@ -307,6 +307,9 @@ func (r *reader) send(e *journal.Entry, lineages *routing.Lineages, i int) bool 
 		if r.read.Routed {
 			record.Routed = lineages.At(i, true).Routed
 		}
+		if r.read.Homes {
+			b.Homes = append(b.Homes, lineages.Home(i))
+		}
 	case Items:
 		if b.Items == nil {
 			b.Items = make([]Item, 0, r.expectedCount(e))

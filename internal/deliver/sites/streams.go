@@ -15,6 +15,7 @@ const rivalStands = 10 * time.Minute
 type Streams struct {
 	open      map[string]*transport.Downlink // each site's open stream, by the site's name
 	takeovers map[string]takeover            // the last replacement of each site's stream, by the site's name
+	noUpgrade map[string]bool                // the sites whose latest request for a stream had lost its upgrade
 }
 
 // A takeover is the last time that a site's open stream was replaced by the stream of another process.
@@ -25,7 +26,11 @@ type takeover struct {
 
 // NewStreams returns an empty set of streams.
 func NewStreams() *Streams {
-	return &Streams{open: map[string]*transport.Downlink{}, takeovers: map[string]takeover{}}
+	return &Streams{
+		open:      map[string]*transport.Downlink{},
+		takeovers: map[string]takeover{},
+		noUpgrade: map[string]bool{},
+	}
 }
 
 // Of returns a site's stream, or nil.
@@ -44,7 +49,18 @@ func (s *Streams) Add(stream *transport.Downlink) {
 		old.Drop(errors.New("a newer stream has taken its place"))
 	}
 	s.open[stream.Site] = stream
+	delete(s.noUpgrade, stream.Site)
 }
+
+// NoteNoUpgrade records that a site's request for a stream had lost its upgrade. The site's next stream ends the note.
+func (s *Streams) NoteNoUpgrade(site string) {
+	if s.open[site] == nil {
+		s.noUpgrade[site] = true
+	}
+}
+
+// NoUpgrade returns the sites for which NoteNoUpgrade stands.
+func (s *Streams) NoUpgrade() map[string]bool { return maps.Clone(s.noUpgrade) }
 
 // Remove forgets a stream. It returns false, and does nothing, if this is not the site's current stream.
 func (s *Streams) Remove(stream *transport.Downlink) bool {

@@ -108,3 +108,5 @@ func TestASiteFailsItsCheckOnceItsStreamHasEnded(t *testing.T) {
 		assert.NoError(t, site.Close(), "it never had a listener")
 	})
 }
+
+func (headOffice) NoteNoUpgrade(string) {}

@@ -17,7 +17,7 @@ import (
 // Check returns nil and causes no traffic.
 func (w *Sink) Check(ctx context.Context) error {
 	if t := w.tokens; t != nil {
-		if err := reconnect(ctx, &t.unreachable, t.transport, t.endpoint); err != nil {
+		if err := reconnect(ctx, &t.unreachable, t.Transport, t.endpoint); err != nil {
 			return t.explain(err)
 		}
 	}

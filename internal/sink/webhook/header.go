@@ -6,13 +6,11 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -112,28 +110,23 @@ func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
 	set("Relay-Attempt", strconv.Itoa(attempt))
 	set("Idempotency-Key", key)
 
-	if len(w.keys) > 0 {
-		id := key
-		now := strconv.FormatInt(time.Now().Unix(), 10)
-		theirs := ""
-		if h.Get("Webhook-Signature") != "" {
-			// The message came from an inbound webhook, and the service that sent it has signed it. Keep that service's
-			// id and timestamp, because its signature is valid only with them.
-			id = h.Get("Webhook-Id")
-			now = h.Get("Webhook-Timestamp")
-			theirs = h.Get("Webhook-Signature") + " "
-		}
-		set("Webhook-Id", id)
-		set("Webhook-Timestamp", now)
-		set("Webhook-Signature", theirs+w.keys.sign(id, now, e.Data))
+	if e.Inbound() {
+		w.renewer.Renew(h, e.Data)
 	}
-	maps.Copy(h, w.headers)
-	return h
+	return w.finishHeader(h, key, e.Data)
 }
+
+// keyBytes is the length of an idempotency key, before it is written in hex.
+const keyBytes = 16
 
 // idempotencyKey returns a key that is the same on every attempt and on every node. Applications store the key, so the
 // way it is computed must never change.
 func idempotencyKey(e *envelope.Envelope) string {
+	digest := idempotencyDigest(e)
+	return hex.EncodeToString(digest[:])
+}
+
+func idempotencyDigest(e *envelope.Envelope) [keyBytes]byte {
 	name := e.AppendName(make([]byte, 0, 256))
 	if e.Conflict {
 		// The application has already seen a different message with the same origin, topic and id. So the idempotency
@@ -145,5 +138,5 @@ func idempotencyKey(e *envelope.Envelope) string {
 		}
 	}
 	sum := sha256.Sum256(name)
-	return hex.EncodeToString(sum[:16])
+	return [keyBytes]byte(sum[:])
 }

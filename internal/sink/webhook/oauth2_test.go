@@ -107,7 +107,7 @@ func TestOAuth2DoesNotLoopOnA401(t *testing.T) {
 	assert.Equal(t, sink.Down, p.call(t).Outcome)
 	assert.Equal(t, sink.Down, p.call(t).Outcome)
 	assert.EqualValues(t, 1+2+1, p.calls.Load())
-	assert.EqualValues(t, 3, p.issued.Load())
+	assert.EqualValues(t, 2, p.issued.Load())
 }
 
 func TestOAuth2ReplacesATokenBeforeItExpires(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/relay/relay/internal/connect/provider"
 )
 
 // secrets are the texts in a webhook's settings that a server might echo in its answer. Relay must not store them.
@@ -40,7 +42,7 @@ func findSecrets(u *url.URL, headers http.Header, signing []string) secrets {
 		}
 	}
 	for _, secret := range signing {
-		found = append(found, strings.TrimPrefix(secret, secretPrefix))
+		found = append(found, strings.TrimPrefix(secret, provider.StandardSecretPrefix))
 	}
 	return secrets{}.with(found...)
 }

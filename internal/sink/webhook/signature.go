@@ -1,54 +1,46 @@
 package webhook
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/base64"
-	"errors"
-	"strings"
+	"maps"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/relay/relay/internal/connect/provider"
 )
-
-// signingKeys are the HMAC keys that sign each request, as the Standard Webhooks specification describes.
-type signingKeys [][]byte
-
-const secretPrefix = "whsec_"
 
 // CheckSigningSecret returns why a text cannot be a signing secret, or nil. It does not quote the text.
 func CheckSigningSecret(secret string) error {
-	_, err := SigningKeys(secret)
+	_, err := provider.StandardKeys(secret)
 	return err
 }
 
-// SigningKeys returns every key that a receiver may derive from the secret. A secret without the prefix whsec_ can give
-// two keys: the libraries of Standard Webhooks decode it as base64, and other verifiers use the text itself.
-func SigningKeys(secret string) ([][]byte, error) {
-	if strings.HasPrefix(secret, "whsk_") || strings.HasPrefix(secret, "whpk_") {
-		const advice = "whsk_ and whpk_ are ed25519 keys, and relay signs with HMAC-SHA256: use a whsec_ secret"
-		return nil, errors.New(advice)
+// finishHeader adds relay's signature and the operator's headers to a request's headers, and returns them. key is the
+// request's Idempotency-Key.
+func (w *Sink) finishHeader(h http.Header, key string, body []byte) http.Header {
+	if len(w.keys) > 0 {
+		w.sign(h, key, body)
 	}
-
-	var keys signingKeys
-	encoded, prefixed := strings.CutPrefix(secret, secretPrefix)
-	if !prefixed && secret != "" {
-		keys = append(keys, []byte(secret))
-	}
-	if key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "=")); err == nil && len(key) > 0 {
-		keys = append(keys, key)
-	}
-	if keys == nil {
-		return nil, errors.New("want whsec_ and then base64, or plain text")
-	}
-	return keys, nil
+	maps.Copy(h, w.headers)
+	return h
 }
 
-// sign returns the value of Webhook-Signature: one signature for each key, separated by spaces.
-func (keys signingKeys) sign(id, timestamp string, body []byte) string {
-	var signatures []byte
-	for _, key := range keys {
-		mac := hmac.New(sha256.New, key)
-		mac.Write([]byte(id + "." + timestamp + "."))
-		mac.Write(body)
-		signatures = base64.StdEncoding.AppendEncode(append(signatures, " v1,"...), mac.Sum(nil))
+// sign signs a request as the Standard Webhooks specification describes.
+//
+// A message from an inbound webhook may have its provider's signature in the same headers. Both signatures must then
+// share one id and one timestamp. If that timestamp is about to be too old for a library, only relay's signature is sent.
+func (w *Sink) sign(h http.Header, id string, body []byte) {
+	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
+	theirs := ""
+	if h.Get("Webhook-Signature") != "" {
+		id = h.Get("Webhook-Id")
+		seconds, _ := strconv.ParseInt(h.Get("Webhook-Timestamp"), 10, 64)
+		if time.Since(time.Unix(seconds, 0)).Abs() < provider.Tolerance-DefaultTimeout {
+			timestamp = h.Get("Webhook-Timestamp")
+			theirs = h.Get("Webhook-Signature") + " "
+		}
 	}
-	return string(signatures[1:])
+	h["Webhook-Id"] = []string{id}
+	h["Webhook-Timestamp"] = []string{timestamp}
+	h["Webhook-Signature"] = []string{theirs + provider.SignStandard(w.keys, id, timestamp, body)}
 }

@@ -1,4 +1,4 @@
-// Package webhook is the sink that makes one HTTP request for each message.
+// Package webhook is the sink that makes one HTTP request for each message, or for each batch of messages.
 package webhook
 
 import (
@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/connect/provider"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/transport"
 )
@@ -38,7 +39,10 @@ type Options struct {
 	// SigningSecrets are the secrets that sign requests. Every request is signed with all of them. A secret is plain
 	// text, or "whsec_" followed by base64.
 	SigningSecrets []string
-	OAuth2         *OAuth2 // if set, each request gets an access token as its Authorization
+	// ProviderSecrets are the secrets of inbound webhooks. A message that a provider has signed with one of them is
+	// signed again for each request, with the present time.
+	ProviderSecrets []string
+	OAuth2          *OAuth2 // if set, each request gets an access token as its Authorization
 	// Allow lists the methods and paths that a message may choose for its request, as patterns such as "PUT /orders/*".
 	// It may also have the entry AllowHeaders.
 	Allow []string
@@ -54,7 +58,8 @@ type Sink struct {
 	transport *http.Transport
 	url       *url.URL
 	headers   http.Header
-	keys      signingKeys
+	keys      [][]byte // the keys of Options.SigningSecrets
+	renewer   provider.Renewer
 	secrets   secrets
 	tokens    *tokens // nil if the webhook does not use OAuth2
 
@@ -79,7 +84,7 @@ func New(opts Options) (*Sink, error) {
 		return nil, err
 	}
 	for i, secret := range opts.SigningSecrets {
-		keys, err := SigningKeys(secret)
+		keys, err := provider.StandardKeys(secret)
 		if err != nil {
 			return nil, fmt.Errorf("signing secret %d: %w", i+1, err)
 		}
@@ -91,9 +96,11 @@ func New(opts Options) (*Sink, error) {
 		}
 	}
 
-	w.secrets = findSecrets(u, w.headers, opts.SigningSecrets)
+	w.renewer = provider.NewRenewer(opts.ProviderSecrets)
+	w.secrets = findSecrets(u, w.headers, slices.Concat(opts.SigningSecrets, opts.ProviderSecrets))
 	if opts.OAuth2 != nil {
-		w.tokens, err = newTokens(opts.OAuth2, opts.Timeout, w.secrets)
+		w.tokens = &tokens{}
+		w.tokens.issuer, err = newIssuer(opts.OAuth2, opts.Timeout, w.secrets)
 		if err != nil {
 			return nil, err
 		}
@@ -108,7 +115,7 @@ func (*Sink) Traits() sink.Traits { return sink.Traits{Kind: "webhook", Remote: 
 func (w *Sink) Close() error {
 	w.transport.CloseIdleConnections()
 	if w.tokens != nil {
-		w.tokens.transport.CloseIdleConnections()
+		w.tokens.Transport.CloseIdleConnections()
 	}
 	return nil
 }
@@ -121,13 +128,24 @@ func (w *Sink) Call(ctx context.Context, e *envelope.Envelope, attempt int) sink
 	if err != nil {
 		return sink.Reply{Outcome: sink.Refused, Err: err}
 	}
+	return w.send(ctx, e, target, func() http.Header { return w.header(e, attempt) }, attempt)
+}
+
+// send makes a request, with an OAuth2 token if the webhook needs one. header returns new headers for each request.
+func (w *Sink) send(
+	ctx context.Context,
+	e *envelope.Envelope,
+	target *url.URL,
+	header func() http.Header,
+	attempt int,
+) sink.Reply {
 	if w.tokens == nil {
-		return w.request(ctx, e, target, w.header(e, attempt), attempt, w.secrets)
+		return w.request(ctx, e, target, header(), attempt, w.secrets)
 	}
 	return w.tokens.call(ctx, func(t *token) sink.Reply {
-		header := w.header(e, attempt)
-		header.Set("Authorization", t.header)
-		return w.request(ctx, e, target, header, attempt, t.secrets)
+		h := header()
+		h.Set("Authorization", t.header)
+		return w.request(ctx, e, target, h, attempt, t.secrets)
 	})
 }
 

@@ -11,6 +11,21 @@ import (
 
 // Find is like Scan, but skips most entries that have no record with the tag. The caller must still check each record.
 func (j *Journal) Find(tag Tag, from, to uint64) iter.Seq2[*Entry, error] {
+	var tags TagSet
+	tags.Add(tag)
+	return j.FindAny(&tags, from, to)
+}
+
+// A TagSet has one bit for each Tag. Its zero value is empty.
+type TagSet [1 << 16 / 64]uint64
+
+// Add adds a tag to the set.
+func (s *TagSet) Add(tag Tag) { s[tag/64] |= 1 << (tag % 64) }
+
+func (s *TagSet) has(tag Tag) bool { return s[tag/64]&(1<<(tag%64)) != 0 }
+
+// FindAny is like Find, for the records that have any of the tags.
+func (j *Journal) FindAny(tags *TagSet, from, to uint64) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
 		scan := func(from Place, to uint64) bool {
 			for e, err := range j.Scan(from, to) {
@@ -24,7 +39,7 @@ func (j *Journal) Find(tag Tag, from, to uint64) iter.Seq2[*Entry, error] {
 			if s.End <= from || s.First >= to {
 				continue
 			}
-			indexed, places, err := j.lookUp(s, tag)
+			indexed, places, err := j.lookUp(s, tags, from)
 			if err != nil {
 				yield(nil, err)
 				return
@@ -52,14 +67,14 @@ func (j *Journal) findAt(p Place, from uint64, yield func(*Entry, error) bool) b
 	return true
 }
 
-// lookUp searches a segment's index, and returns the places of the entries that may have the tag. The index covers only
+// lookUp searches a segment's index, and returns the places of the entries that may have a tag. The index covers only
 // the positions at or after the result indexed, so the caller must scan the earlier positions. If the segment has no
 // index, indexed is the segment's end.
-func (j *Journal) lookUp(s Segment, tag Tag) (indexed uint64, places []Place, err error) {
+func (j *Journal) lookUp(s Segment, tags *TagSet, from uint64) (indexed uint64, places []Place, err error) {
 	j.mu.Lock()
 	if j.tagIndex.first.Segment == s.number && len(j.tagIndex.items) > 0 {
 		defer j.mu.Unlock()
-		return min(j.tagIndex.first.Position, s.End), matches(j.tagIndex.items, s.number, tag), nil
+		return min(j.tagIndex.first.Position, s.End), matches(j.tagIndex.items, s.number, tags, from), nil
 	}
 	j.mu.Unlock()
 
@@ -77,19 +92,23 @@ func (j *Journal) lookUp(s Segment, tag Tag) (indexed uint64, places []Place, er
 	if !ok || f.position != s.End {
 		return s.End, nil, err
 	}
-	return s.First, matches(f.payload, s.number, tag), nil
+	return s.First, matches(f.payload, s.number, tags, from), nil
 }
 
-// matches returns the places of the entries in a segment's index that may have a record with the tag.
-func matches(items []byte, segment uint64, tag Tag) (places []Place) {
+// matches returns the places of the entries in a segment's index that may have a record with a wanted tag. It leaves
+// out the entries that end before the position from.
+func matches(items []byte, segment uint64, wanted *TagSet, from uint64) (places []Place) {
 	at := Place{Segment: segment}
 	for r := (wire.Reader{Rest: items}); r.More(); {
 		at.Position += r.Uint()
 		at.Offset += int64(r.Uint())
 		tags := r.Bytes()
 		found := len(tags) == 0
+		if !found && at.Position+uint64(len(tags)/2) <= from {
+			continue
+		}
 		for ; len(tags) >= 2 && !found; tags = tags[2:] {
-			found = Tag(binary.LittleEndian.Uint16(tags)) == tag
+			found = wanted.has(Tag(binary.LittleEndian.Uint16(tags)))
 		}
 		if found {
 			places = append(places, at)

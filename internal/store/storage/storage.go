@@ -126,6 +126,9 @@ func (d *Dir) open() (err error) {
 			return err
 		}
 	}
+	if err := d.checkOwner(); err != nil {
+		return err
+	}
 	if err := d.lock(); err != nil {
 		return err
 	}

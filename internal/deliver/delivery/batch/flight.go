@@ -104,6 +104,7 @@ func (s *Sender) flightChanged() {
 		s.dest.Unanswered = time.Time{}
 	} else if s.dest.Unanswered.IsZero() {
 		s.dest.Unanswered = time.Now()
+		s.wireBefore = s.dest.Spec.WireBytes()
 	}
 	s.dest.Gate.Sending(len(s.flight) > 0 && s.flight[0].exchange.Batch.Count > 0)
 }

@@ -73,6 +73,7 @@ type Sender struct {
 	next       *queue.Batch // the batch that has been read but not yet sent, or nil
 	readAt     time.Time    // when the batch in s.next was read; zero if that batch must be read again
 	flight     flight
+	wireBefore uint64 // the destination's wire bytes when the present wait for an answer began
 	stepHead   uint64 // the position of the journal's end when the sender's current step began
 	expiredTo  uint64 // expired messages before this position are sent anyway, as there was no room to park them
 	fewer      int    // if not zero, the maximum number of messages in the next batch
@@ -180,6 +181,7 @@ func (s *Sender) Describe(d *operate.Destination) {
 	d.Sender = s.core.Trouble()
 	if len(s.flight) > 0 {
 		d.Oldest = s.flight[0].exchange.Batch.Oldest
+		d.Carried = d.WireBytes - s.wireBefore
 	} else if s.next != nil {
 		d.Oldest = s.next.Oldest
 	}

@@ -57,6 +57,7 @@ func (r *sinkReceiver) Acknowledged(*queue.Batch)                    {}
 func (r *sinkReceiver) Adjust(read *queue.Read) {
 	read.Form = queue.Records
 	read.Routed = r.dest.Spec.Replies.Topic != ""
+	read.Homes = r.dest.Spec.Traits().KeepsHistory
 }
 
 // Inform makes the sender periodically ask an idle sink for its mark, to detect lost messages. It does so only if this
@@ -70,11 +71,17 @@ func (r *sinkReceiver) Inform(at *ordered.Situation) {
 }
 
 func (r *sinkReceiver) Send(
-	ctx context.Context, _ *queue.Batch, request *envelope.Batch, done func(envelope.Ack, error),
+	ctx context.Context, b *queue.Batch, request *envelope.Batch, done func(envelope.Ack, error),
 ) {
 	batcher := r.dest.Spec.Sink.(sink.Batcher)
+	dir := r.dest.Node.Dir
+	name := r.dest.Name
 	driver.Submit(ctx, r.dest.Tasks, func(ctx context.Context) (envelope.Ack, error) {
-		return batcher.Send(ctx, request)
+		ack, err := batcher.Send(ctx, request)
+		if historian, ok := batcher.(sink.Historian); ok && dir.Limits().History > 0 {
+			writeHistory(dir, name, b, historian.Calls())
+		}
+		return ack, err
 	}).Then(done)
 }
 

@@ -211,3 +211,5 @@ type silentWatcher struct{}
 
 func (silentWatcher) Watch(uint64)                 {}
 func (silentWatcher) Take(uint64) envelope.Receipt { return envelope.Receipt{} }
+
+func (headOffice) NoteNoUpgrade(string) {}
