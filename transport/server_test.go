@@ -172,3 +172,17 @@ func TestAnIdleConnectionOutlastsALoadBalancersTenMinutes(t *testing.T) {
 		assert.Greater(t, time.Since(start), 620*time.Second)
 	})
 }
+
+func TestARequestThatOnlyWaitsKeepsNoOtherConnectionOut(t *testing.T) {
+	c := newConnections(1)
+	waiter, producer := net.Pipe()
+	c.move(waiter, http.StateNew)
+	c.move(waiter, http.StateActive)
+	rejoin := leaveLimit(c.remember(t.Context(), waiter))
+	assert.Nil(t, c.move(producer, http.StateNew))
+	c.move(producer, http.StateActive)
+
+	rejoin()
+	assert.Nil(t, c.move(producer, http.StateActive))
+	assert.Equal(t, waiter, c.move(waiter, http.StateIdle), "over the limit, it goes once it is idle")
+}

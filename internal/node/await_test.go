@@ -137,7 +137,7 @@ func TestAReceiptFindsAMessageFarBackInTheJournal(t *testing.T) {
 
 func TestAwaitSeesOnlyItsOwnOriginAndOutlastsARestart(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
-		r := reserve(t).startOn(appAndFile, newApp(t, failing("bad", 422)).URL, "auth: {token: own}")
+		r := reserveHeadOffice(t).startOn(appAndFile, newApp(t, failing("bad", 422)).URL, "auth: {token: own}")
 		invite, err := r.Invite(t.Context(), api.InviteRequest{Name: "till"})
 		require.NoError(t, err)
 		address, err := url.Parse(invite.URL)

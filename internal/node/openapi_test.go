@@ -107,7 +107,7 @@ func (d description) example(base, method, path string, operation gjson.Result, 
 
 func TestEveryExampleOfTheOpenAPIGetsTheAnswerThatItDescribes(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
-		r := start(t, `
+		r := reserveHeadOffice(t).startOn(`
 auth: {token: producer}
 inbound: [{name: github, provider: none, secrets: producer, topic: sales}]
 destinations: [{name: jobs, sink: inbox, token: worker, on_dead: continue}, {name: shops, sites: "store-*"}]`)

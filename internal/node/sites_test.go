@@ -3,8 +3,11 @@ package node_test
 import (
 	"fmt"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -423,5 +426,27 @@ func TestTwoDestinationsDoNotTakeOneSecondarysStreamFromEachOther(t *testing.T) 
 			return strings.Contains(fmt.Sprint(s.Warnings), `destination "hq" receives from that secondary`)
 		})
 		assert.Equal(t, []string{"prices.*"}, hq.site("store-1").Receive)
+	})
+}
+
+func TestHeadOfficeNamesAProxyThatDropsASitesUpgrade(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		hq := startHeadOffice(t, "", "")
+		target, err := url.Parse(hq.url())
+		require.NoError(t, err)
+		var mended atomic.Bool
+		forward := httputil.NewSingleHostReverseProxy(target)
+		forward.Transport = newClient(t).Transport
+		proxy := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			if !mended.Load() {
+				r.Header.Del("Upgrade")
+			}
+			forward.ServeHTTP(w, r)
+		})
+		startShop(t, "prices", strings.Replace(hq.invite("store-1"), target.Host, proxy.Listener.Addr().String(), 1))
+		hq.send(price("p"))
+		hq.awaitSite("store-1", "the cause", func(s api.Site) bool { return strings.Contains(s.Cause, "proxy") })
+		mended.Store(true)
+		hq.awaitDeliveredTo("store-1", 1)
 	})
 }

@@ -3,9 +3,11 @@ package node_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/testkit/proxytest"
 	"github.com/relay/relay/internal/testkit/redistest"
 )
@@ -39,4 +41,21 @@ func TestAStreamBehindASlowLinkGetsEverythingOnce(t *testing.T) {
 	r.send(append(lines, line("large", "data", strings.Repeat("x", 100_000)))...)
 	r.awaitCounts(0, 201, 0)
 	assert.EqualValues(t, 201, redis.Do("xlen", "s"))
+}
+
+func TestStatusShowsTheProgressOfASlowSendAfterAnOutage(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		hq := reserve(t).startOn(inbox, "")
+		proxy := slowProxy(t, hq.addr, 20_000)
+		proxy.Set(proxytest.Cut)
+		shop := start(t, link, proxy.URL(), "")
+		shop.send(line("large", "data", noise(1<<20)))
+		shop.awaitFirst("a failure", func(d api.Destination) bool { return d.Failures > 0 })
+		proxy.Set(proxytest.Healthy)
+		time.Sleep(20 * time.Second)
+		d := shop.status().Destinations[0]
+		assert.Equal(t, []any{"ready", false, ""}, []any{d.State, d.Stuck, d.LastError})
+		assert.Regexp(t, `under way for \d+s. So far, .*iB has gone out`, d.Cause)
+		hq.awaitCounts(0, 1, 0)
+	})
 }

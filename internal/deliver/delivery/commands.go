@@ -80,6 +80,7 @@ func (e *Engine) exclusively(ctx context.Context, what string, do func() error) 
 		return err
 	}
 	defer e.operating.Release(1)
+	defer e.receipts.Progressed()
 	err := do()
 	return errors.Join(err, e.node.On(context.WithoutCancel(ctx), what, e.resume))
 }

@@ -136,6 +136,9 @@ func (d *dedupeDriver) step(t *loop.Task) error {
 	default: // A config reload moved dedupe's cursor during the call, so keep only the count of duplicates.
 		node.Deduped.Duplicates = next.Duplicates
 	}
+	if node.Deduped.Duplicates != duplicates { // A duplicate may have ended for a producer that waits.
+		node.Progressed.Notify()
+	}
 	return err
 }
 

@@ -18,6 +18,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"sync/atomic"
 	"time"
@@ -126,7 +127,7 @@ func (d *Dir) open() (err error) {
 			return err
 		}
 	}
-	if err := d.checkOwner(); err != nil {
+	if err := d.checkOwner(os.Geteuid()); err != nil {
 		return err
 	}
 	if err := d.lock(); err != nil {

@@ -74,6 +74,7 @@ func (o *task) step(t *loop.Task) error {
 	}
 	began := time.Now()
 	err := o.dest.WhileStill(t, func() error { return tasks.Do(t, o.drop) })
+	o.dest.Node.Progressed.Notify()
 	if !errors.Is(err, context.Canceled) {
 		o.limit.Overflow.SetFailure(err)
 	}
