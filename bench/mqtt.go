@@ -21,8 +21,7 @@ var farLink = shape{Delay: 300 * time.Millisecond}
 func mqttRows() []row {
 	backlog := func(t *trial) []message { return t.scaled(orders(100_000)).collect() }
 	ours := measure("relay", "mqtt", everyRun, func(t *trial) figures { return t.relayMQTT(backlog(t)) })
-	// The bridge waits for its acknowledgements nearly all the time, so other workloads may run beside it.
-	bridge := measure("a Mosquitto bridge", "mqtt", together, func(t *trial) figures { return t.bridgeMQTT(backlog(t)) })
+	bridge := measure("a Mosquitto bridge", "mqtt", everyRun, func(t *trial) figures { return t.bridgeMQTT(backlog(t)) })
 	ours.noBaseline = true
 	third := target{most: 0.333, ofRatio: true}
 	return []row{

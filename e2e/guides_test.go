@@ -320,7 +320,7 @@ func TestGuideToInboundWebhooks(t *testing.T) {
 			"X-GitHub-Delivery", "1", "X-Hub-Signature-256", fmt.Sprintf("sha256=%x", mac.Sum(nil))).status
 	}
 	assert.Equal(t, http.StatusUnauthorized, deliver("wrong"))
-	assert.Equal(t, http.StatusAccepted, deliver("try-me"))
+	assert.Equal(t, http.StatusOK, deliver("try-me"))
 	drain(d)
 	assert.Regexp(t, `^\{"id":"1","topic":"github","origin":"hooks",.*"data":\{\}\}\n$`, arrived())
 }

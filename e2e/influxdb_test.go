@@ -61,5 +61,5 @@ func TestGuideToInfluxDB(t *testing.T) {
 	plant.run("send", "readings", "--lines", "--file", path)
 	await(t, "the readings", func() bool { return plant.status().Destinations[0].Delivered == 3 })
 	assert.Contains(t, query("SELECT count(celsius) FROM boiler"), `"1970-01-01T00:00:00Z",3]`)
-	assert.Contains(t, plant.run("dead", "list"), "unable to parse")
+	assert.Contains(t, plant.run("dead", "list", "--json"), "unable to parse")
 }

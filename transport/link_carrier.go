@@ -6,8 +6,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/coder/websocket"
-
 	"github.com/relay/relay/envelope"
 )
 
@@ -113,7 +111,7 @@ func (s *Sender) ended(peer int, e ending, d *dialing) {
 	case d.status >= http.StatusInternalServerError && d.status != http.StatusNotImplemented:
 		s.postInstead(peer, e.calls, postAfterFailure)
 	// A gateway may refuse a WebSocket message for its size, and still carry a POST.
-	case d.status != 0, websocket.CloseStatus(e.cause) == websocket.StatusMessageTooBig:
+	case d.status != 0, errors.Is(e.cause, errStreamTooBig):
 		s.postInstead(peer, e.calls, postAfterRefusal)
 	case e.stale && !e.calls[0].retried:
 		for _, c := range e.calls {

@@ -32,6 +32,8 @@ func (r *replyReader) read() error {
 		frame, err = io.ReadAll(io.LimitReader(rest, maxReplyBytes+1))
 	}
 	switch {
+	case websocket.CloseStatus(err) == websocket.StatusMessageTooBig:
+		return errStreamTooBig
 	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || websocket.CloseStatus(err) != -1:
 		return errStreamClosed
 	case err != nil:

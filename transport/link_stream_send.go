@@ -21,6 +21,7 @@ const (
 var (
 	errStreamIdle    = errors.New("the stream was idle")
 	errStreamDropped = errors.New("the stream was dropped while it was idle")
+	errStreamTooBig  = errors.New("a gateway closed the stream because a WebSocket message was too large")
 	errStreamClosed  = errors.New("the connection closed before the answer")
 )
 

@@ -5,6 +5,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -31,7 +32,8 @@ func TestAFlagBeatsAVariableOnlyWhenItIsGiven(t *testing.T) {
 func TestAPortInUseIsAFailureAndABadCertificateAWrongConfig(t *testing.T) {
 	t.Parallel()
 	d := startOutbox(t, "")
-	stderr := d.fails(1, daemonArgs("primary", t.TempDir(), "--sink", "stdout", "--listen", d.url)...)
+	stderr := d.fails(1, "primary", "--data-dir", t.TempDir(), "--sink", "stdout", "--admin", "127.0.0.1:0",
+		"--listen", d.url)
 	assert.Contains(t, stderr, "cannot listen on "+d.url)
 	notPEM := writeFile(t, "")
 	d.env = []string{"RELAY_TLS_CERT=" + notPEM, "RELAY_TLS_KEY=" + notPEM}
@@ -117,7 +119,9 @@ func TestTheDemoHasTraffic(t *testing.T) {
 func TestDevStopsItsSecondaryIfThePrimaryCannotStart(t *testing.T) {
 	t.Parallel()
 	d := startOutbox(t, "")
-	dev := d.start(devArgs("--listen", d.url)...)
+	args := devArgs()
+	args[slices.Index(args, "--listen")+1] = d.url
+	dev := d.start(args...)
 	assert.Equal(t, 1, dev.wait())
 	assert.NoDirExists(t, dev.stderr.await(t, `data_dir=(\S+)secondary(?s:.*)cannot listen`)[0])
 }

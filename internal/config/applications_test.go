@@ -17,7 +17,7 @@ func TestTheGuidesConfigsLoad(t *testing.T) {
 		samples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(page), -1)
 		require.NotEmpty(t, samples)
 		for _, sample := range samples {
-			c := load(t, sample[1], home, "GITHUB_SECRET=s3cret", "PARTNER_SECRET=s3cret")
+			c := load(t, sample[1], home, "GITHUB_SECRET=s3cret", "PARTNER_SECRET=s3cret", "FORGE_SECRET=s")
 			assert.Empty(t, c.Unused)
 			assert.NotContains(t, c.Routing(), "s3cret")
 		}
@@ -50,7 +50,7 @@ func TestMistakesInApplicationsAreNamed(t *testing.T) {
 		{"destinations: [{name: a, sink: 'http://a', reply_topic: r}, {name: b, sink: 'http://b', reply_topic: s}]",
 			"cycle, through a, b"},
 		{"inbound: [{provider: none}]" + sink, "inbound[0].name"},
-		{"inbound: [{name: t}]" + sink, "provider: want one of github, none, shopify, standard-webhooks, stripe"},
+		{"inbound: [{name: t}]" + sink, "provider: want one of github, hmac, none, shopify, slack, standard"},
 		{"inbound: [{name: t, provider: github}]" + sink, "secrets: give the secret"},
 		{"inbound: [{name: t, provider: github, secrets: ['']}]" + sink, "it is empty"},
 		{"inbound: [{name: t, provider: standard-webhooks, secrets: 'whsec_s3cret!'}]" + sink, "base64"},

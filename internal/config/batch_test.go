@@ -30,7 +30,7 @@ func TestMistakesInBatchesAndProvidersAreNamed(t *testing.T) {
 		batched + "}, reply_topic: r}]":                     "reply_topic: does not go with batch",
 		batched + "}, allow: ['PUT /*']}]":                  "allow: does not go with batch",
 		batched + "}, concurrency: 8}]":                     "one call goes at a time",
-		batched + "}, retry: {max_attempts: 3}}]":           "a webhook without batch",
+		batched + "}, retry: {max_attempts: 3}}]":           "not with batch",
 		"destinations: [{sink: stdout, batch: {}}]":         "only a webhook takes this key",
 		hook + "provider: hmac}]":                           "signature: header must name",
 		hook + "provider: stripe, signature: {header: X}}]": "only the provider hmac",

@@ -253,7 +253,7 @@ func TestSettingsWithNoEffectAreNamed(t *testing.T) {
 	const toRelay = "\ndestinations: [{to: 'http://a'}]"
 	for _, test := range []struct{ text, want string }{
 		{"retry: {max_attempts: 3}\ndestinations: [{sink: 'http://a'}, {name: b, sink: stdout}]",
-			"retry.max_attempts has no effect: destination b is not a webhook"},
+			"retry.max_attempts has no effect: destination b does not count attempts"},
 
 		{"heartbeat: 1m" + toStdout, "heartbeat has"},
 		{"dedupe: {ttl: 1h}" + toRelay, "dedupe.ttl has"},

@@ -40,7 +40,7 @@ func (c *Config) hasSink() bool {
 	return slices.ContainsFunc(c.Destinations, isSink)
 }
 
-const onlyWebhooksCount = "only an inbox, or a webhook without batch, counts a message's attempts; " +
+const onlyWebhooksCount = "only a webhook or an inbox counts a message's attempts, and not with batch; " +
 	"other destinations retry until they deliver, so use stop_when or Relay-Expires-In to give up"
 
 func (l *loader) checkUnused(c *Config) {

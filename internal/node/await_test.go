@@ -113,13 +113,16 @@ func TestTheReceiptOfADuplicateIsItsFirstCopysEvenIfThatIsFreed(t *testing.T) {
 		r.send(line("bad"), line("good"))
 		time.Sleep(time.Second)
 		assert.Equal(t, "dead: app dead refused, log delivered", r.receipt("bad", 0))
-		assert.Equal(t, "delivered: app delivered, log delivered", r.receipt("good", 0))
+		assert.Equal(t, "unknown", r.receipt("good", 0))
+		r.run(r.DiscardDead, api.Filter{})
+		assert.Equal(t, "unknown", r.receipt("bad", 0), "and never delivered")
 
-		r.send(line("good", "data", "other content"))
-		assert.Contains(t, r.receipt("good", time.Minute), "dead conflict")
-		r.send(line("good"))
+		r.send(line("new"))
+		r.send(line("new", "data", "other content"))
+		assert.Contains(t, r.receipt("new", time.Minute), "dead conflict")
+		r.send(line("new"))
 		time.Sleep(time.Second)
-		assert.Equal(t, "delivered: app delivered, log delivered", r.receipt("good", 0))
+		assert.Equal(t, "delivered: app delivered, log delivered", r.receipt("new", 0))
 	})
 }
 

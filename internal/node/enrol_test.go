@@ -202,7 +202,7 @@ func TestWhatASenderMayNotSendIsAForbiddenDeadLetter(t *testing.T) {
 		fleet := hq.inviteWith(api.InviteRequest{Name: "store-*", Topics: []string{"sales.new", "sales.paid"}})
 		shop := start(t, fleetShop, "store-1", fleet.URL, "")
 		shop.send(saleLine("a"), line("b", "topic", "sales.void"), saleLine("c"), line("d", "topic", "sales.void"))
-		require.Equal(t, http.StatusAccepted, shop.hook("pay", "{}", http.Header{}))
+		require.Equal(t, http.StatusOK, shop.hook("pay", "{}", http.Header{}))
 		hq.awaitDead(3)
 		assert.Equal(t, http.StatusAccepted, hq.holding(hq.invite("store-1")).post(line("e", "topic", "sales.void")))
 		hq.awaitDead(4)

@@ -443,7 +443,7 @@ func TestHeadOfficeNamesAProxyThatDropsASitesUpgrade(t *testing.T) {
 			}
 			forward.ServeHTTP(w, r)
 		})
-		startShop(t, "prices", strings.Replace(hq.invite("store-1"), target.Host, proxy.Listener.Addr().String(), 1))
+		startShop(t, "prices.*", strings.Replace(hq.invite("store-1"), target.Host, proxy.Listener.Addr().String(), 1))
 		hq.send(price("p"))
 		hq.awaitSite("store-1", "the cause", func(s api.Site) bool { return strings.Contains(s.Cause, "proxy") })
 		mended.Store(true)

@@ -52,7 +52,9 @@ type Webhook struct {
 
 // CheckProvider returns an error if name is not a known provider, such as "github". The error lists the known names.
 func CheckProvider(name string) error {
-	if names := append(provider.Names(), HMAC, None); !slices.Contains(names, name) {
+	names := append(provider.Names(), HMAC, None)
+	slices.Sort(names)
+	if !slices.Contains(names, name) {
 		return fmt.Errorf("want one of %s", strings.Join(names, ", "))
 	}
 	return nil

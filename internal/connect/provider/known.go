@@ -141,8 +141,12 @@ func readStripe(header http.Header) (s signed) {
 	return s
 }
 
-func writeStripe(header http.Header, timestamp string, signature []byte) {
-	header.Set("Stripe-Signature", fmt.Sprintf("t=%s,v1=%x", timestamp, signature))
+func writeStripe(header http.Header, timestamp string, signatures [][]byte) {
+	value := "t=" + timestamp
+	for _, signature := range signatures {
+		value += fmt.Sprintf(",v1=%x", signature)
+	}
+	header.Set("Stripe-Signature", value)
 }
 
 func readSlack(header http.Header) signed {
@@ -151,9 +155,9 @@ func readSlack(header http.Header) signed {
 	return s
 }
 
-func writeSlack(header http.Header, timestamp string, signature []byte) {
+func writeSlack(header http.Header, timestamp string, signatures [][]byte) {
 	header.Set("X-Slack-Request-Timestamp", timestamp)
-	header.Set("X-Slack-Signature", fmt.Sprintf("v0=%x", signature))
+	header.Set("X-Slack-Signature", fmt.Sprintf("v0=%x", signatures[0]))
 }
 
 // slackEvent returns the type of an event or an interaction, or "command" for a slash command. Events are JSON, and the

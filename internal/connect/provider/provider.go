@@ -36,9 +36,9 @@ type Provider struct {
 	read func(http.Header) signed
 
 	// These two are nil unless the provider signs a timestamp. prefix returns the text that is signed before the body.
-	// write puts a timestamp and a signature into the headers.
+	// write puts a timestamp and signatures into the headers.
 	prefix func(header http.Header, timestamp string) string
-	write  func(header http.Header, timestamp string, signature []byte)
+	write  func(header http.Header, timestamp string, signatures [][]byte)
 }
 
 // signed is what a request's headers say about its signature, before that is verified.
@@ -59,7 +59,7 @@ func (p *Provider) SignsTime() bool { return p.prefix != nil }
 
 // Verify returns nil if a request is signed with one of the keys, and is not older than Tolerance.
 func (p *Provider) Verify(keys [][]byte, header http.Header, body []byte) error {
-	_, signedAt, err := p.findKey(keys, header, body)
+	_, signedAt, err := p.findKeys(keys, header, body)
 	if age := time.Since(signedAt).Abs(); err == nil && p.SignsTime() && age > Tolerance {
 		const text = "the signature's timestamp is %s from relay's clock, and may be at most %s"
 		return fmt.Errorf(text, age.Round(time.Second), Tolerance)
@@ -67,20 +67,23 @@ func (p *Provider) Verify(keys [][]byte, header http.Header, body []byte) error 
 	return err
 }
 
-// findKey returns the key with which a request is signed, however long ago, and the time that is signed.
-func (p *Provider) findKey(keys [][]byte, header http.Header, body []byte) (key []byte, signedAt time.Time, _ error) {
+// findKeys returns the keys with which a request is signed, however long ago, and the time that is signed.
+func (p *Provider) findKeys(keys [][]byte, header http.Header, body []byte) (used [][]byte, at time.Time, _ error) {
 	s := p.read(header)
 	seconds, err := strconv.ParseUint(s.timestamp, 10, 40)
 	if len(s.signatures) == 0 || p.SignsTime() && err != nil {
-		return nil, signedAt, errors.New("the request is not signed: want " + p.want)
+		return nil, at, errors.New("the request is not signed: want " + p.want)
 	}
 	for _, key := range keys {
 		want := p.sign(key, header, s.timestamp, body)
 		if slices.ContainsFunc(s.signatures, func(got []byte) bool { return hmac.Equal(got, want) }) {
-			return key, time.Unix(int64(seconds), 0), nil
+			used = append(used, key)
 		}
 	}
-	return nil, signedAt, errors.New("the signature is wrong: check the secret, and that no proxy changes the body")
+	if used == nil {
+		return nil, at, errors.New("the signature is wrong: check the secret, and that no proxy changes the body")
+	}
+	return used, time.Unix(int64(seconds), 0), nil
 }
 
 func (p *Provider) sign(key []byte, header http.Header, timestamp string, body []byte) []byte {
@@ -108,13 +111,19 @@ func NewRenewer(secrets []string) Renewer {
 	return r
 }
 
-// Renew signs a request again, with the present time and the key that its provider used. It changes nothing unless the
-// old signature is right, so it never signs anything that the provider did not sign.
+// Renew signs a request again, with the present time and each key that its provider used. It changes nothing unless
+// an old signature is right, so it never signs anything that the provider did not sign.
 func (r Renewer) Renew(header http.Header, body []byte) {
 	for p, keys := range r.keys {
-		if key, _, err := p.findKey(keys, header, body); err == nil {
-			now := strconv.FormatInt(time.Now().Unix(), 10)
-			p.write(header, now, p.sign(key, header, now, body))
+		used, _, err := p.findKeys(keys, header, body)
+		if err != nil {
+			continue
 		}
+		now := strconv.FormatInt(time.Now().Unix(), 10)
+		var signatures [][]byte
+		for _, key := range used {
+			signatures = append(signatures, p.sign(key, header, now, body))
+		}
+		p.write(header, now, signatures)
 	}
 }

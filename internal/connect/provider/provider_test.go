@@ -59,6 +59,19 @@ func TestOnlyWhatAProviderHasSignedIsSignedAgain(t *testing.T) {
 	}
 }
 
+func TestARequestWithTwoSignaturesKeepsBoth(t *testing.T) {
+	const next = "whsec_bmV4dA=="
+	header := signedNow("Webhook")
+	keys, _ := StandardKeys(next)
+	second := SignStandard(keys, "e-1", header.Get("Webhook-Timestamp"), body)
+	header.Set("Webhook-Signature", header.Get("Webhook-Signature")+" "+second)
+	NewRenewer([]string{secret, next}).Renew(header, body)
+	for _, secret := range []string{secret, next} {
+		verifier, _ := standardwebhooks.NewWebhook(secret)
+		assert.NoError(t, verifier.Verify(body, header))
+	}
+}
+
 func TestAnyHMACCanBeDescribed(t *testing.T) {
 	for described, value := range map[Signature]string{
 		{}:                                   fmt.Sprintf("%X", mac(sha256.New, "")),

@@ -73,11 +73,15 @@ func readStandard(header http.Header) (s signed) {
 }
 
 // writeStandard writes both families if the request has both, because Svix's libraries prefer their own.
-func writeStandard(header http.Header, timestamp string, signature []byte) {
+func writeStandard(header http.Header, timestamp string, signatures [][]byte) {
+	var encoded []string
+	for _, signature := range signatures {
+		encoded = append(encoded, "v1,"+base64.StdEncoding.EncodeToString(signature))
+	}
 	for _, family := range []string{"Webhook-", "Svix-"} {
 		if header.Get(family+"Id") == standardID(header) {
 			header.Set(family+"Timestamp", timestamp)
-			header.Set(family+"Signature", "v1,"+base64.StdEncoding.EncodeToString(signature))
+			header.Set(family+"Signature", strings.Join(encoded, " "))
 		}
 	}
 }

@@ -124,8 +124,9 @@ func (o *Operator) trace(ctx context.Context, s *Snapshot, traces []*Trace, from
 	if err != nil {
 		return err
 	}
+	hasFreed := o.freedTo() > 0
 	for _, t := range traces {
-		t.conclude(c.copies[t.Name])
+		t.conclude(c.copies[t.Name], hasFreed)
 	}
 	return nil
 }

@@ -21,8 +21,9 @@ func isWorse(state, than string) bool {
 	return slices.Index(worstFirst, state) < slices.Index(worstFirst, than)
 }
 
-// conclude works out a trace's receipt from what has been seen of its message.
-func (t *Trace) conclude(seen *copies) {
+// conclude works out a trace's receipt from what has been seen of its message. hasFreed says whether the journal has
+// freed any record.
+func (t *Trace) conclude(seen *copies, hasFreed bool) {
 	*t = Trace{Name: t.Name, homes: slices.Sorted(maps.Keys(seen.homes))}
 	t.Found = seen.inJournal || len(seen.sightings) > 0
 
@@ -49,6 +50,9 @@ func (t *Trace) conclude(seen *copies) {
 			t.Receipt.State = d.State
 		}
 	}
+	if t.lacksFirst && hasFreed && t.Receipt.Delivered() { // The first copy may as well have been discarded.
+		t.Found = false
+	}
 	if len(byDestination) == 0 { // No site wants this broadcast, so it is about to become a dead letter.
 		t.Receipt.State = api.Pending
 		t.vague = true
@@ -67,7 +71,7 @@ func (t *Trace) decisive(seen *copies) map[string]sighting {
 		}
 	}
 	for queue, s := range chosen {
-		// A first copy that is gone was delivered. If it had been discarded or lost, its claim would have been voided.
+		// The first copy is settled and freed, or another node of the dedupe group has delivered it.
 		if s.state == api.Duplicate {
 			chosen[queue] = sighting{state: api.Delivered}
 			t.lacksFirst = true
