@@ -24,7 +24,12 @@ func fileRows() []row {
 	const gibibyte = 1 << 30
 	ours := measure("relay", "file", everyRun, func(t *trial) figures { return t.moveFile(t.count(gibibyte)) })
 	peer := measure(natsDefault, "file", everyRun, func(t *trial) figures { return t.moveObject(t.count(gibibyte)) })
-	cut := measure("relay", "file-cut", once, func(t *trial) figures { return t.moveFileWithCuts(t.count(100 * mebibyte)) })
+	cut := measure(
+		"relay",
+		"file-cut",
+		once,
+		func(t *trial) figures { return t.moveFileWithCuts(t.count(100 * mebibyte)) },
+	)
 	ours.noBaseline = true
 	cut.noBaseline = true
 	peer.retries = 4 // NATS sometimes drops part of so large an object
@@ -62,7 +67,12 @@ func (t *trial) verifyFile(original, arrived string) {
 }
 
 func (t *trial) startAlbum() *relayNode {
-	return t.startNode("secondary", "shore", settings{"destinations": []settings{{"sink": "dir:" + t.path("album")}}}, nil)
+	return t.startNode(
+		"secondary",
+		"shore",
+		settings{"destinations": []settings{{"sink": "dir:" + t.path("album")}}},
+		nil,
+	)
 }
 
 // startCamera starts a node that sends the files of a folder. They are moved there whole, so they need no quiet time.

@@ -21,7 +21,12 @@ var farLink = shape{Delay: 300 * time.Millisecond}
 func mqttRows() []row {
 	backlog := func(t *trial) []message { return t.scaled(orders(100_000)).collect() }
 	ours := measure("relay", "mqtt", everyRun, func(t *trial) figures { return t.relayMQTT(backlog(t)) })
-	bridge := measure("a Mosquitto bridge", "mqtt", everyRun, func(t *trial) figures { return t.bridgeMQTT(backlog(t)) })
+	bridge := measure(
+		"a Mosquitto bridge",
+		"mqtt",
+		everyRun,
+		func(t *trial) figures { return t.bridgeMQTT(backlog(t)) },
+	)
 	ours.noBaseline = true
 	third := target{most: 0.333, ofRatio: true}
 	return []row{
@@ -120,7 +125,13 @@ func (t *trial) relayMQTT(messages []message) figures {
 func (t *trial) bridgeMQTT(messages []message) figures {
 	far := t.startMosquitto("far")
 	link := t.startProxy(far, farLink)
-	near := t.startMosquitto("near", "connection far", "address "+link.Addr(), "topic tele/# out 1", "restart_timeout 1")
+	near := t.startMosquitto(
+		"near",
+		"connection far",
+		"address "+link.Addr(),
+		"topic tele/# out 1",
+		"restart_timeout 1",
+	)
 	// Let the bridge connect once, so that it has a session in which the messages queue.
 	t.sleep(3 * time.Second)
 	link.cut()

@@ -38,7 +38,12 @@ func siteRows(up *measurement) []row {
 		runDown      = func(t *trial) figures { return t.downToOneSite(t.count(million)) }
 		down         = measure("relay", "down", everyRun, runDown)
 		small, large = fleet(1000), fleet(10_000)
-		thin         = measure("relay", "thin-fleet", once, func(t *trial) figures { return t.thinFleet(t.count(10_000)) })
+		thin         = measure(
+			"relay",
+			"thin-fleet",
+			once,
+			func(t *trial) figures { return t.thinFleet(t.count(10_000)) },
+		)
 	)
 	down.noBaseline = true
 	small.noBaseline = true
@@ -119,8 +124,8 @@ func (t *trial) downToOneSite(n int) figures {
 	return p.route.throughput(orders(n), batches())
 }
 
-// startFleetOffice starts a secondary with TLS, which has invited the sites store-0, store-1 and so on. Their tokens are
-// token-0, token-1 and so on. It also returns an invite's URL, which has the secondary's address and pin.
+// startFleetOffice starts a secondary with TLS, which has invited the sites store-0, store-1 and so on. Their tokens
+// are token-0, token-1 and so on. It also returns an invite's URL, which has the secondary's address and pin.
 func (t *trial) startFleetOffice(invited int) (*relayNode, *url.URL) {
 	var invites []byte
 	for i := range invited {

@@ -64,8 +64,8 @@ func (c *Client) Await(ctx context.Context, topic, id string) (receipt Receipt, 
 	return receipt, err
 }
 
-// waitWithin returns how long the next request should wait. The request ends a little before ctx does, so that Await can
-// return the message's state.
+// waitWithin returns how long the next request should wait. The request ends a little before ctx does, so that Await
+// can return the message's state.
 func waitWithin(ctx context.Context) time.Duration {
 	deadline, limited := ctx.Deadline()
 	if left := time.Until(deadline); limited && left > 200*time.Millisecond {

@@ -79,15 +79,15 @@ func Start(o Options) (*Server, error) {
 	}
 }
 
-// URL returns the address of the producer API and the inbox, such as http://127.0.0.1:7070. Pass it to client.New, or put
-// it in another relay's `to`.
+// URL returns the address of the producer API and the inbox, such as http://127.0.0.1:7070. Pass it to client.New, or
+// put it in another relay's `to`.
 func (s *Server) URL() string { return s.node.URL() }
 
 // AdminURL returns the address of the admin API and the dashboard.
 func (s *Server) AdminURL() string { return s.node.AdminURL() }
 
-// Close stops the relay, and waits until it has let go of its ports and its data directory. Undelivered messages stay in
-// that directory. Close may be called more than once.
+// Close stops the relay, and waits until it has let go of its ports and its data directory. Undelivered messages stay
+// in that directory. Close may be called more than once.
 func (s *Server) Close() error {
 	s.stop()
 	<-s.ended

@@ -29,8 +29,8 @@ const (
 	// recheckEvery is how often the handler checks that each open stream's access token is still valid, even if the
 	// stream is idle.
 	recheckEvery = time.Second
-	// recheckAnyway is how often that check runs while the rules of access have not changed. The check also records that
-	// each token is still in use.
+	// recheckAnyway is how often that check runs while the rules of access have not changed. The check also records
+	// that each token is still in use.
 	recheckAnyway = time.Minute
 )
 

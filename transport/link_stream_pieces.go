@@ -6,9 +6,9 @@ import (
 	"net"
 )
 
-// Some gateways close a WebSocket whose message is over a limit, which may be as low as 32 KiB. So a larger frame is cut
-// into pieces, and each piece is one WebSocket message. A piece is one byte, framePiece or frameLastPiece, and then the
-// next bytes of the frame.
+// Some gateways close a WebSocket whose message is over a limit, which may be as low as 32 KiB. So a larger frame is
+// cut into pieces, and each piece is one WebSocket message. A piece is one byte, framePiece or frameLastPiece, and then
+// the next bytes of the frame.
 //
 // Relay 0.2 cannot join pieces. So each end says with piecesHeader, in the handshake, that it can.
 const (

@@ -59,8 +59,8 @@ type receivingEnd struct {
 	receiptLane uint64 // the lane of the latest receipt
 }
 
-// start serves frames in the background until the stream ends, and then calls ended with the cause. It calls prepare with
-// each batch before the node gets the batch. An error from prepare ends the stream.
+// start serves frames in the background until the stream ends, and then calls ended with the cause. It calls prepare
+// with each batch before the node gets the batch. An error from prepare ends the stream.
 func (e *receivingEnd) start(prepare func(*envelope.Batch) error, ended func(error)) {
 	e.timer = time.AfterFunc(e.idle, func() {
 		e.silent.Store(true)

@@ -33,7 +33,10 @@ func checkRelayHeaders(header http.Header, inBatch bool) error {
 		switch {
 		case slices.Contains(webhookHeaders, name), known && !inBatch:
 		case known:
-			return refusal{http.StatusBadRequest, fmt.Errorf("header %s: in a batch, each line has its own fields", name)}
+			return refusal{
+				http.StatusBadRequest,
+				fmt.Errorf("header %s: in a batch, each line has its own fields", name),
+			}
 		default:
 			const text = "unknown header %.80s; the nearest is %s, and your own begin with %s"
 			return refusal{http.StatusBadRequest, fmt.Errorf(text, name, nearestHeader(name), metaHeader)}

@@ -118,9 +118,9 @@ func leaveLimit(request context.Context) (rejoin func()) {
 
 func (c *connections) track(conn net.Conn, state http.ConnState) {
 	if state == http.StateNew {
-		// This runs in the server's accept loop. Let the connections that are already accepted do their work first. After
-		// a restart, thousands of sites connect at once. They then wait in the kernel's queue, at no cost. Otherwise they
-		// would all start their TLS handshakes, and most would be displaced before they had finished.
+		// This runs in the server's accept loop. Let the connections that are already accepted do their work first.
+		// After a restart, thousands of sites connect at once. They then wait in the kernel's queue, at no cost.
+		// Otherwise they would all start their TLS handshakes, and most would be displaced before they had finished.
 		defer runtime.Gosched()
 	}
 	displaced := c.move(conn, state)

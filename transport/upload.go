@@ -31,7 +31,7 @@ const (
 	minProgress    = 10 * time.Millisecond
 
 	firstBuffer = 4 << 10
-	chunkBytes  = 256 << 10 // the largest size in the pools of buffers, and how many bytes of a batch are parsed at once
+	chunkBytes  = 256 << 10 // the largest pooled buffer, and how many bytes of a batch are parsed at once
 )
 
 // buffers has a pool of spare buffers for each size up to chunkBytes.

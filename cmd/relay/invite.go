@@ -33,7 +33,12 @@ tokens, until another invite changes them.`,
 	uses := flags.Int("uses", 0, "how many sites a fleet invite may enrol (default: any number)")
 	flags.Var((*nonEmpty)(&request.Expires), "expires",
 		"the `duration` for which sites may enrol (default: 7d, or 1d with --rejoin)")
-	flags.BoolVar(&request.Rejoin, "rejoin", false, "end the name's tokens, keep its queue, and let a new machine enrol")
+	flags.BoolVar(
+		&request.Rejoin,
+		"rejoin",
+		false,
+		"end the name's tokens, keep its queue, and let a new machine enrol",
+	)
 	flags.StringSliceVar(&request.Topics, "topics", nil, "the `patterns` of the topics that the name may send")
 	inbound := flags.Bool("inbound", false, "let the name pass on inbound webhooks, although it is in a fleet")
 

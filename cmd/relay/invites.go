@@ -47,7 +47,15 @@ attention come first. LAST USED is when this secondary last admitted the token.`
 		p := newPage(a.stdout)
 		p.row("NAME", "ID", "KIND", "STATE", "CREATED", "LAST USED", "MAY SEND")
 		for _, t := range all.Invites {
-			p.row(t.Name, t.ID, t.Kind, tokenState(t), agoOr(t.Created, "unknown"), agoOr(t.LastUsed, "never"), maySend(t))
+			p.row(
+				t.Name,
+				t.ID,
+				t.Kind,
+				tokenState(t),
+				agoOr(t.Created, "unknown"),
+				agoOr(t.LastUsed, "never"),
+				maySend(t),
+			)
 		}
 		return p.Flush()
 	})

@@ -43,8 +43,8 @@ func tuneRuntime() {
 //
 // The pacer lets the heap grow just enough to keep the collector's CPU use within collectorShare. The allowed growth is
 // at least the live heap's size minus smallHeap, up to freeGarbage. It is at most mostGarbage, or a quarter of the live
-// heap if that is more. For example, on an idle node a live heap of 4 MiB may grow by 2 MiB, a heap of 16 MiB by 10 MiB,
-// a heap of 48 MiB by 14 MiB, and a heap of 400 MiB by 100 MiB.
+// heap if that is more. For example, on an idle node a live heap of 4 MiB may grow by 2 MiB, a heap of 16 MiB by 10
+// MiB, a heap of 48 MiB by 14 MiB, and a heap of 400 MiB by 100 MiB.
 //
 // Stacks beyond smallStacks are subtracted from the allowed growth, down to an eighth of the live heap. So a secondary
 // with many sites spends that memory on their connections, and collects more often.

@@ -15,7 +15,11 @@ func TestSendWaitsForTheDelivery(t *testing.T) {
 	assert.JSONEq(t,
 		`{"id": "f", "state": "delivered", "destinations": [{"name": "default", "state": "delivered", "reason": ""}]}`,
 		d.piping(strings.Repeat("x", 300_000)).ok("send", "t", "--id", "f", "--as", "f", "--wait", "--json"))
-	assert.Contains(t, d.fails(1, "send", "t", "other", "--id", "a", "--wait", "--json"), `dead at "default" (conflict)`)
+	assert.Contains(
+		t,
+		d.fails(1, "send", "t", "other", "--id", "a", "--wait", "--json"),
+		`dead at "default" (conflict)`,
+	)
 
 	assert.Contains(t, d.fails(2, "send", "t", "--lines", "--wait"), "relay drain")
 	assert.Contains(t, d.fails(2, "send", "t", "x", "--meta", "till"), "NAME=VALUE")

@@ -109,10 +109,13 @@ func TestTheAuditNamesEachActionWithItsArguments(t *testing.T) {
 		details               details
 	}{
 		{"POST /v1/pause/", "", "pause", details{}},
-		{"PUT /v1/destinations/a%2Fb/retry", `{"Enabled": false}`, "retry", details{"destination": "a/b", "enabled": "false"}},
-		{"POST /v1/invites", `{"name": "a", "url": "https://hunter2@hq"}`, "invite", details{"name": "a", "url": "(hidden)"}},
+		{"PUT /v1/destinations/a%2Fb/retry", `{"Enabled": false}`, "retry",
+			details{"destination": "a/b", "enabled": "false"}},
+		{"POST /v1/invites", `{"name": "a", "url": "https://hunter2@hq"}`, "invite",
+			details{"name": "a", "url": "(hidden)"}},
 		{"DELETE /v1/invites/a?id=7", "", "revoke", details{"name": "a", "id": "7"}},
-		{"POST /v1/dead/add", "\ufeff" + `{"reply": "hunter2", "dry_run": false}`, "dead add", details{"reply": "(hidden)"}},
+		{"POST /v1/dead/add", "\ufeff" + `{"reply": "hunter2", "dry_run": false}`, "dead add",
+			details{"reply": "(hidden)"}},
 		{"POST /v1/sites/a/admin/v1/dead/replay", `{"all": true}`, "dead replay", details{"at": "a", "all": "true"}},
 	} {
 		want := api.AuditEntry{Change: api.Change{By: "night", Action: c.action}, Details: c.details, Outcome: "done"}
@@ -125,9 +128,14 @@ func TestTheAuditNamesEachActionWithItsArguments(t *testing.T) {
 
 func TestTheAuditSaysHowEachRequestEnded(t *testing.T) {
 	ending := func(count int, err error) []any {
-		e := record(t, "POST /v1/replay", `{"id": "a"}`, selecting(func(context.Context, api.Selection) (api.Result, error) {
-			return api.Result{Count: count}, err
-		}))
+		e := record(
+			t,
+			"POST /v1/replay",
+			`{"id": "a"}`,
+			selecting(func(context.Context, api.Selection) (api.Result, error) {
+				return api.Result{Count: count}, err
+			}),
+		)
 		require.NotNil(t, e)
 		return []any{e.Outcome, e.Count, e.Details["id"]}
 	}

@@ -14,7 +14,15 @@ func managesInvites(browser context.Context, t *testing.T, f *fake) {
 	f.status.Role = "secondary"
 	f.status.Refusals = api.Refusals{Count: 3, Reasons: map[string]uint64{"used_up": 3}}
 	f.tokens = []api.Token{
-		{ID: "aaa", Name: "store-*", Kind: api.TokenFleet, State: api.TokenUsedUp, Uses: 2, Used: 2, Expires: new(noon())},
+		{
+			ID:      "aaa",
+			Name:    "store-*",
+			Kind:    api.TokenFleet,
+			State:   api.TokenUsedUp,
+			Uses:    2,
+			Used:    2,
+			Expires: new(noon()),
+		},
 		{ID: "bbb", Name: "store-1", Kind: api.TokenEnrolled, State: api.TokenValid, Topics: []string{"sales.*"}},
 	}
 

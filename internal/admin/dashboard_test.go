@@ -167,7 +167,14 @@ func showsEachKindOfDestination(browser context.Context, t *testing.T, f *fake) 
 		Budget:     &api.Budget{Bytes: 5 << 30, RenewsAt: noon().Add(50 * time.Hour)},
 	}
 	f.status.Sources = []api.Source{
-		{Name: "orders", Kind: "postgres", State: "backoff", Cause: "Postgres does not answer.", Accepted: 88, Unsettled: 6},
+		{
+			Name:      "orders",
+			Kind:      "postgres",
+			State:     "backoff",
+			Cause:     "Postgres does not answer.",
+			Accepted:  88,
+			Unsettled: 6,
+		},
 	}
 	f.messages = []api.Message{
 		{Ref: "1@hq", ID: "a", State: api.Forwarded, Remote: &api.Remote{State: api.Dead, Reason: api.Expired}},

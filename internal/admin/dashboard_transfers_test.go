@@ -11,7 +11,14 @@ func showsTransfers(browser context.Context, t *testing.T, f *fake) {
 	f.status.Sources = []api.Source{{Name: "camera", Kind: "dir", Target: "/spool", State: "ready", Unsettled: 2}}
 	f.status.Transfers = []api.Transfer{
 		{Source: "camera", File: "<b>link</b>", State: api.TransferStuck, Cause: "it is a link"},
-		{Destination: "photos", Origin: "ship", File: "a.jpg", State: api.TransferReceiving, Bytes: 4096, DoneBytes: 1024},
+		{
+			Destination: "photos",
+			Origin:      "ship",
+			File:        "a.jpg",
+			State:       api.TransferReceiving,
+			Bytes:       4096,
+			DoneBytes:   1024,
+		},
 	}
 
 	p := open(browser, t, NewHandler(f, nil), "")

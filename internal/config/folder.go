@@ -70,9 +70,13 @@ func (l *loader) checkFolder(c *Config, path string, s *SourceEntry) {
 // refuseOwnFiles reports a problem if a source would send, and then remove, files that relay itself needs or writes.
 func (l *loader) refuseOwnFiles(c *Config, path string, s *SourceEntry) {
 	refuse := func(what, name string) {
-		l.require(name == "" || !sends(s.Dir, name), path+".dir",
-			"%s is in this folder, so its files would be sent too; move it out, or give it a name that begins with a dot",
-			what)
+		l.require(
+			name == "" || !sends(s.Dir, name),
+			path+".dir",
+			"%s is in this folder, so its files would be sent too; "+
+				"move it out, or give it a name that begins with a dot",
+			what,
+		)
 	}
 	refuse("the data directory", c.DataDir)
 	refuse("the config file", l.src.File)

@@ -92,7 +92,9 @@ func (l *loader) checkClientIDs(c *Config) {
 		if err != nil || target.ClientID == "" {
 			return
 		}
-		same := func(other mqttconn.Target) bool { return other.ClientID == target.ClientID && other.SameBroker(target) }
+		same := func(other mqttconn.Target) bool {
+			return other.ClientID == target.ClientID && other.SameBroker(target)
+		}
 		l.require(!slices.ContainsFunc(seen, same), path, "another source or sink has this client_id on this broker")
 		seen = append(seen, target)
 	}

@@ -24,7 +24,10 @@ func (l *loader) checkUnmetered(c *Config, path string, d *Destination) {
 		p := &d.Peers[i]
 		address := p.address()
 		addresses = append(addresses, address)
-		p.Unmetered = slices.ContainsFunc(d.Unmetered, func(entry string) bool { return strings.EqualFold(entry, address) })
+		p.Unmetered = slices.ContainsFunc(
+			d.Unmetered,
+			func(entry string) bool { return strings.EqualFold(entry, address) },
+		)
 	}
 	for i, entry := range d.Unmetered {
 		// The error does not quote the entry, which may be a whole URL with its token.

@@ -118,7 +118,9 @@ func TestADiscardOnAFullVolumeWorksAndIsAudited(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		disk := memfs.New()
 		r := prepare(t, disk)
-		r.startOn(quick + twoOperators + "storage: {min_free: 0}\ndestinations: [{name: app, to: 'http://127.0.0.1:1'}]")
+		r.startOn(
+			quick + twoOperators + "storage: {min_free: 0}\ndestinations: [{name: app, to: 'http://127.0.0.1:1'}]",
+		)
 		_, lines := series("m", 100, "data", noise(1000))
 		r.send(lines...)
 		disk.SetCapacity(disk.Used())

@@ -63,8 +63,8 @@ func (n *Node) FetchInvites(ctx context.Context) {
 // ChangeInvites changes the invites. When it returns, the change is synced, each new site has its queues, and the
 // group's Redis has the change if it answers soon.
 func (n *Node) ChangeInvites(ctx context.Context, change func(*invite.Book) error) error {
-	// Update the engine's list of sites first, so that a new site does not get earlier broadcasts. The error is ignored:
-	// if the invites cannot be read, Change reports that.
+	// Update the engine's list of sites first, so that a new site does not get earlier broadcasts. The error is
+	// ignored: if the invites cannot be read, Change reports that.
 	_ = n.RefreshSites(ctx)
 	if err := n.producer.invites.Change(ctx, change); err != nil {
 		return err

@@ -69,7 +69,12 @@ func TestShopsEnrolWithOneInvite(t *testing.T) {
 	eachInVirtualTime(t, carriers, func(t *testing.T, carrier string) {
 		hq := startHeadOffice(t, "", "")
 		fleet := hq.invite("store-*")
-		assert.Equal(t, http.StatusUnauthorized, hq.holding(fleet).post(saleLine("x")), "the invite itself sends nothing")
+		assert.Equal(
+			t,
+			http.StatusUnauthorized,
+			hq.holding(fleet).post(saleLine("x")),
+			"the invite itself sends nothing",
+		)
 		one := start(t, fleetShop, "store-1", fleet, carrier)
 		one.send(saleLine("a"))
 		hq.awaitSales("a")

@@ -61,7 +61,11 @@ func (r *relay) awaitPartOf(bytes int64) {
 }
 
 func slowProxy(t *testing.T, target string, bandwidth int) *proxytest.Proxy {
-	proxy := proxytest.New(listen(t, "127.0.0.1:0"), target, proxytest.Options{Dial: worldOf(t).dial, Bandwidth: bandwidth})
+	proxy := proxytest.New(
+		listen(t, "127.0.0.1:0"),
+		target,
+		proxytest.Options{Dial: worldOf(t).dial, Bandwidth: bandwidth},
+	)
 	t.Cleanup(proxy.Close)
 	return proxy
 }

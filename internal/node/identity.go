@@ -43,15 +43,19 @@ func identity(j *journal.Journal, configuredName string) intake.Identity {
 }
 
 // checkLastingName returns an error if a node has sources and a new data directory, and its config gives no name. A
-// generated name would be lost with the directory. The node would then read the same rows or files again under a new origin, and
-// dedupe would not recognise their messages as repeats.
+// generated name would be lost with the directory. The node would then read the same rows or files again under a new
+// origin, and dedupe would not recognise their messages as repeats.
 func checkLastingName(j *journal.Journal, cfg *config.Config) error {
 	keepsItems := func(s config.SourceEntry) bool { return s.KeepsItems() }
 	if !slices.ContainsFunc(cfg.Sources, keepsItems) || cfg.Name != "" || j.Note(notekey.Name) != nil {
 		return nil
 	}
-	return fmt.Errorf("%w: a node with a table or a folder as a source needs a name: set `name`, to the same value on every relay that reads "+
-		"them, so that a message keeps its origin and its Idempotency-Key if this data directory is lost", ErrConfig)
+	return fmt.Errorf(
+		"%w: a node with a table or a folder as a source needs a name: "+
+			"set `name`, to the same value on every relay that reads them, "+
+			"so that a message keeps its origin and its Idempotency-Key if this data directory is lost",
+		ErrConfig,
+	)
 }
 
 func makeName() string {

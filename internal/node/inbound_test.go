@@ -162,9 +162,13 @@ func TestAProvidersRetryWithAnotherBodyIsADuplicate(t *testing.T) {
 		hq := start(t, inbox, "")
 		r := start(t, link+"\ninbound: [{name: pay, provider: stripe, secrets: made-up}, %s]", hq.url(), "",
 			"{name: own, provider: none, id_header: X-Id}")
-		for _, body := range []string{`{"id": "evt_1", "pending_webhooks": 2}`, `{"id": "evt_1", "pending_webhooks": 1}`} {
+		for _, body := range []string{`{"id": "evt_1", "pending": 2}`, `{"id": "evt_1", "pending": 1}`} {
 			assert.Equal(t, http.StatusOK, r.hook("pay", body, stripeHeader(body)))
-			assert.Equal(t, http.StatusOK, r.hook("own", body, http.Header{"X-Id": {"7"}, "Relay-Provider": {"stripe"}}))
+			assert.Equal(
+				t,
+				http.StatusOK,
+				r.hook("own", body, http.Header{"X-Id": {"7"}, "Relay-Provider": {"stripe"}}),
+			)
 		}
 		hq.awaitCounts(0, 2, 1)
 		assert.Equal(t, map[string]string{"7": api.Conflict}, hq.reasons(), "only a provider's own id is trusted")
@@ -188,7 +192,12 @@ destinations: [{sink: 'file:$DIR/out', topics: [gh.push, gh.unknown]}]`)
 			topics[id] = r.search(api.Filter{ID: id})[0].Topic
 		}
 		assert.Equal(t, map[string]string{
-			"g.0": "gh.push", "g.1": "gh.push", "g.2": "gh.unknown", "g.3": "gh.unknown", "g.4": "gh.unknown", "g.5": "gh.star",
+			"g.0": "gh.push",
+			"g.1": "gh.push",
+			"g.2": "gh.unknown",
+			"g.3": "gh.unknown",
+			"g.4": "gh.unknown",
+			"g.5": "gh.star",
 		}, topics)
 		assert.Equal(t, map[string]string{"g.5": api.Unrouted}, r.reasons())
 	})
@@ -243,7 +252,11 @@ func TestALateDeliveryPassesTheLibraryOfItsProviderAndOfRelay(t *testing.T) {
 			signer, _ := standardwebhooks.NewWebhook(theirs)
 			signature, _ := signer.Sign("a", time.Now(), []byte("{}"))
 			r.hook("pay", "{}", http.Header{
-				"Webhook-Id": {"a"}, "Webhook-Timestamp": {fmt.Sprint(time.Now().Unix())}, "Webhook-Signature": {signature},
+				"Webhook-Id": {
+					"a",
+				},
+				"Webhook-Timestamp": {fmt.Sprint(time.Now().Unix())},
+				"Webhook-Signature": {signature},
 			})
 			time.Sleep(6 * time.Minute)
 			r.pause("", false)

@@ -47,7 +47,8 @@ func (n *Node) Invite(ctx context.Context, request api.InviteRequest) (made api.
 	return made, err
 }
 
-// inviteAddress returns the address and the pin for an invite's URL. asked is the address that the operator gave, or "".
+// inviteAddress returns the address and the pin for an invite's URL. asked is the address that the operator gave, or
+// "".
 func (n *Node) inviteAddress(asked string) (base string, pin []byte, err error) {
 	n.mu.Lock()
 	cfg := n.config

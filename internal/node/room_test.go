@@ -147,8 +147,20 @@ func TestAShipCarriesTenTimesItsCapInAlarmsWhileTelemetryWaits(t *testing.T) {
 		example = sources.ReplaceAll(example, []byte("\ndestinations:"))
 		wifi := shore.behindProxy().URL()
 		smaller := strings.NewReplacer(
-			"${SHORE_INVITE}", shore.url(), "${WIFI_INVITE}", wifi, "${WIFI_ADDRESS}", strings.TrimPrefix(wifi, "http://"),
-			"50GiB", "1MiB", "40GiB", "800KiB", "/run/", "$DIR/", "interval: 30s", "interval: 20ms",
+			"${SHORE_INVITE}",
+			shore.url(),
+			"${WIFI_INVITE}",
+			wifi,
+			"${WIFI_ADDRESS}",
+			strings.TrimPrefix(wifi, "http://"),
+			"50GiB",
+			"1MiB",
+			"40GiB",
+			"800KiB",
+			"/run/",
+			"$DIR/",
+			"interval: 30s",
+			"interval: 20ms",
 		)
 		ship := start(t, "%s", smaller.Replace(string(example)))
 		require.EqualValues(t, mebibyte, ship.status().Storage.MaxBytes)

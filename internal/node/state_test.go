@@ -64,7 +64,12 @@ func TestANewOrWipedSiteGetsTheCurrentValues(t *testing.T) {
 		two.restart()
 		hq.send(value("d2"))
 		two.awaitTill("b1", "a2", "c2", "d1", "d2")
-		assert.EqualValues(t, 5, hq.settle().Destinations[0].Delivered-hq.site("store-1").Delivered, "nothing is repeated")
+		assert.EqualValues(
+			t,
+			5,
+			hq.settle().Destinations[0].Delivered-hq.site("store-1").Delivered,
+			"nothing is repeated",
+		)
 	})
 }
 

@@ -19,7 +19,8 @@ import (
 
 // These are the values of Options.Provider, besides the names in package provider.
 const (
-	// None is for senders that do not sign. Such a sender passes the secret itself, as a bearer token or a Basic password.
+	// None is for senders that do not sign. Such a sender passes the secret itself, as a bearer token or a Basic
+	// password.
 	None = "none"
 	// HMAC is for senders whose signature Options.Signature describes.
 	HMAC = "hmac"

@@ -52,7 +52,11 @@ func (s snapshot) source(source api.Source) {
 	s.counter("relay_source_accepted_total", "Messages taken from a source.", float64(source.Accepted))
 	if source.Kind == "dir" {
 		s.gauge("relay_source_files", "Files that are in a source's folder.", float64(source.Unsettled))
-		s.gauge("relay_source_stuck_files", "Files that stay in a folder because they cannot go on.", float64(source.Stuck))
+		s.gauge(
+			"relay_source_stuck_files",
+			"Files that stay in a folder because they cannot go on.",
+			float64(source.Stuck),
+		)
 		return
 	}
 	s.gauge("relay_source_unsettled_rows",

@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// Bytes rounds a size up to a multiple of bytesStep, or above finestSteps of those to a power of two. It keeps a pool
-	// for each such size, up to mostBytes.
+	// Bytes rounds a size up to a multiple of bytesStep, or above finestSteps of those to a power of two. It keeps a
+	// pool for each such size, up to mostBytes.
 	bytesStep   = 32 << 10
 	finestSteps = 16
 	mostBytes   = 2 << 20

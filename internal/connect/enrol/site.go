@@ -79,7 +79,8 @@ func (e *enroller) enrol(ctx context.Context, stale string) (token string, resp 
 	}
 	body, _ := json.Marshal(invite.Application{Name: e.keyring.site, Hash: invite.Hash(token)})
 
-	// Take only the cancellation from ctx. Its values include the hooks that watch the progress of the caller's request.
+	// Take only the cancellation from ctx. Its values include the hooks that watch the progress of the caller's
+	// request.
 	own, cancel := context.WithCancelCause(context.Background())
 	context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })
 	r, err := http.NewRequestWithContext(own, http.MethodPost, e.peer.URL+Path, bytes.NewReader(body))

@@ -108,7 +108,12 @@ func (b *Book) Revoke(name, id string, now time.Time) error {
 	case n == nil || len(n.tokens) == 0:
 		return fmt.Errorf("%w: nobody of that name is invited", api.ErrNotFound)
 	case id != "" && !slices.ContainsFunc(n.tokens, func(t *token) bool { return t.id() == id }):
-		return fmt.Errorf("%w: %s has no token with the id %.40q; `relay invites` lists them", api.ErrNotFound, name, id)
+		return fmt.Errorf(
+			"%w: %s has no token with the id %.40q; `relay invites` lists them",
+			api.ErrNotFound,
+			name,
+			id,
+		)
 	}
 	b.add(&record{Kind: kindRevoke, Name: name, ID: id}, now)
 	return nil

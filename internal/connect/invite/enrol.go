@@ -91,7 +91,12 @@ func (b *Book) Check(a Application, now time.Time) error {
 		const unknown = "head office does not know this invite: check that `to` has the whole URL, or "
 		return &Refusal{Reason: Wrong, Advice: unknown + newInvite}
 	case !envelope.Match(via.Name, a.Name):
-		return refuse(BadName, "the invite is for %q, and this site's name is %q: set `name`, and restart", via.Name, a.Name)
+		return refuse(
+			BadName,
+			"the invite is for %q, and this site's name is %q: set `name`, and restart",
+			via.Name,
+			a.Name,
+		)
 	case own != nil && rejoins && via == n.rejoin:
 		return refuse(Stale, "this site's token has ended, so it must make a new one")
 	case own != nil && own.ended:
@@ -104,7 +109,11 @@ func (b *Book) Check(a Application, now time.Time) error {
 		reason, how := via.howItEnded()
 		return refuse(reason, "the invite %s: %s", how, newInvite)
 	case own != nil:
-		return refuse(Taken, "another machine took the name %[1]s first: give this one another `name`; or "+printed, a.Name)
+		return refuse(
+			Taken,
+			"another machine took the name %[1]s first: give this one another `name`; or "+printed,
+			a.Name,
+		)
 	case rejoins:
 		return nil
 	case n != nil || a.InUse:

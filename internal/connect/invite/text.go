@@ -9,8 +9,8 @@ import (
 )
 
 // endedPrefix begins the line of a token that has ended. Another record already says that, but the token must not work
-// again if the line of that record is damaged. The invite of a rejoin never has the prefix, because a merge can show that
-// the rejoin has not been used after all.
+// again if the line of that record is damaged. The invite of a rejoin never has the prefix, because a merge can show
+// that the rejoin has not been used after all.
 const endedPrefix = "ended "
 
 // Parse returns the book in the text of an invites file. earlier, which may be nil, only saves the work of parsing the

@@ -112,7 +112,7 @@ type Session struct {
 	MaxPacket int  // the largest packet that the broker takes, in bytes; zero if it names no limit
 	NoRetain  bool // set if the broker takes no retained message
 	NoQoS1    bool
-	KeepAlive int // the most seconds for which a client may be silent; zero if the broker accepts the client's own value
+	KeepAlive int // the most seconds that a client may be silent; zero if the broker accepts the client's own value
 }
 
 // A codec reads and writes the packets of one version of MQTT.

@@ -85,7 +85,11 @@ func TestAnyHMACCanBeDescribed(t *testing.T) {
 		keys := [][]byte{[]byte(secret)}
 		assert.NoError(t, p.Verify(keys, http.Header{"X-Sig": {value}}, body), described)
 		assert.ErrorContains(t, p.Verify(keys, http.Header{"X-Sig": {value}}, nil), "wrong")
-		assert.ErrorContains(t, p.Verify(keys, http.Header{"X-Sig": {described.Prefix}}, body), "not signed: want x-sig")
+		assert.ErrorContains(
+			t,
+			p.Verify(keys, http.Header{"X-Sig": {described.Prefix}}, body),
+			"not signed: want x-sig",
+		)
 	}
 	for want, described := range map[string]Signature{
 		"header": {}, "algorithm": {Header: "X", Algorithm: "md5"}, "encoding": {Header: "X", Encoding: "raw"},

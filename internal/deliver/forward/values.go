@@ -8,7 +8,8 @@ import (
 )
 
 // This file has what a site's ledger does with records of a shared route that are kept for longer than their delivery,
-// as the values of `keep: state` are. Only the goroutine that moves the queue's cursor may call PassSuperseded or Offer.
+// as the values of `keep: state` are. Only the goroutine that moves the queue's cursor may call PassSuperseded or
+// Offer.
 
 // PassSuperseded takes some queued records of the shared route out of the queue, as superseded. tally is their count
 // and bytes, and sources identifies them at the relays that sent them here. The ledger that owns the shared route stays

@@ -227,7 +227,11 @@ func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
 		out.NextStep = "Messages go out at that pace. To send faster, raise bandwidth and reload."
 	case s.uploads(d):
 		out.Stuck = false
-		out.Cause = fmt.Sprintf("A send has been under way for %s. So far, %s has gone out.", sending, humanize.IBytes(d.Carried))
+		out.Cause = fmt.Sprintf(
+			"A send has been under way for %s. So far, %s has gone out.",
+			sending,
+			humanize.IBytes(d.Carried),
+		)
 		out.NextStep = fmt.Sprintf("It goes on for as long as it makes some progress every %s.", d.Timeout)
 	case sending >= noticeable && !d.Traits.Remote:
 		out.Cause = fmt.Sprintf("A write has been under way for %s.", sending)

@@ -53,8 +53,8 @@ var stateNames = [...]string{
 }
 
 // stateOf returns the name of a record's state, or "" if the record is not listed here. A record from before a site
-// joined is listed only while the site is being given it, as a value of `keep: state`. A value that has passed a site by
-// looks delivered (see sites.Fleet.ForgetSettledValues), and is not listed either.
+// joined is listed only while the site is being given it, as a value of `keep: state`. A value that has passed a site
+// by looks delivered (see sites.Fleet.ForgetSettledValues), and is not listed either.
 func (v *destinationView) stateOf(r *row, meta routing.Meta) string {
 	state := v.records.State(r.position, meta)
 	switch {

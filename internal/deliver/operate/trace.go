@@ -29,8 +29,8 @@ type Trace struct {
 
 // Update brings some traces up to date, which must have different names. It reads the journal once for all of them.
 //
-// It first looks where the copies were before, or among the recent records. It reads all of the journal, and then all of
-// the parked store, only for the messages that are not wholly found by then.
+// It first looks where the copies were before, or among the recent records. It reads all of the journal, and then all
+// of the parked store, only for the messages that are not wholly found by then.
 func (o *Operator) Update(ctx context.Context, s *Snapshot, traces []*Trace) error {
 	head := o.dir.Messages.Head().Position
 	from := head - min(head, recentRecords)

@@ -118,7 +118,8 @@ func (c *collector) addRow(r *row) (more bool) {
 	return true
 }
 
-// addUnlisted takes a record that has no state in the journal. Either it has left its queue, or its site does not get it.
+// addUnlisted takes a record that has no state in the journal. Either it has left its queue, or its site does not get
+// it.
 func (c *collector) addUnlisted(r *row) {
 	seen := c.copies[nameOf(r.Envelope)]
 	seen.inJournal = true

@@ -68,7 +68,8 @@ func (b *batchSize) widest() int {
 
 // forLargeMessages returns a window that holds 16 messages of the present size, or less soon after a failure.
 //
-// The receiver syncs each batch, so a batch with one part of a file is slow. But a cut wastes the batch that is crossing.
+// The receiver syncs each batch, so a batch with one part of a file is slow. But a cut wastes the batch that is
+// crossing.
 // So this window is at most a sixteenth of what has crossed since the last failure.
 func (b *batchSize) forLargeMessages() int {
 	return int(min(16*int64(b.message), b.steady/16, maxWindow/2))

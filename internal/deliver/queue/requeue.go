@@ -42,7 +42,8 @@ func Claimed(m *parked.Message) bool {
 func (s *Set) Requeue(
 	ctx context.Context, messages []parked.Message, flags func(*parked.Message) routing.Flag,
 ) (stay []*parked.Message, err error) {
-	// A newer value must not be stored between this check and the commit, or it would be delivered before the older one.
+	// A newer value must not be stored between this check and the commit, or it would be delivered before the older
+	// one.
 	thaw := s.dir.Guard.Freeze()
 	defer thaw()
 	messages, err = s.removeReplaced(ctx, messages)

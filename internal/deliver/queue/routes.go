@@ -15,8 +15,8 @@ import (
 type Routes struct {
 	Own    string // the route that only this queue reads
 	Shared string // a second route, which other queues read too; may be empty
-	// Since is the position at which the queue began. An earlier record is queued only if it is on the Shared route, and
-	// Queue.Reopen has queued it.
+	// Since is the position at which the queue began. An earlier record is queued only if it is on the Shared route,
+	// and Queue.Reopen has queued it.
 	Since uint64
 	// Address, if set, replaces the To field (the site's name) of each message that the queue parks. A parked copy of a
 	// record from the Shared route is then for this queue's site only, even after an export.

@@ -112,7 +112,13 @@ func (f *Fleet) NoteChange() { f.changes.Add(1) }
 func (f *Fleet) Keys() *atomic.Int64 { return &f.keys }
 
 func (f *Fleet) routes(site string, since uint64) queue.Routes {
-	return queue.Routes{Own: routing.SiteRoute(f.name, site), Shared: f.name, Since: since, Address: site, Gaps: &f.gaps}
+	return queue.Routes{
+		Own:     routing.SiteRoute(f.name, site),
+		Shared:  f.name,
+		Since:   since,
+		Address: site,
+		Gaps:    &f.gaps,
+	}
 }
 
 // load opens a site from its saved state, and adds it to the fleet. If the note of its membership is missing, the

@@ -25,7 +25,8 @@ func (s spans) with(start, end int64) spans {
 
 // covers reports whether all the bytes from start up to end have arrived.
 func (s spans) covers(start, end int64) bool {
-	return start == end || slices.ContainsFunc(s, func(span [2]int64) bool { return span[0] <= start && end <= span[1] })
+	return start == end ||
+		slices.ContainsFunc(s, func(span [2]int64) bool { return span[0] <= start && end <= span[1] })
 }
 
 // touches reports whether a part at the given offset would extend one of the spans.

@@ -55,7 +55,8 @@ func triesIn(fsys vfs.FS, folder string) (tries []*try, err error) {
 // clearEarlierTries frees the earlier tries of a file that has arrived, and has their dead letters discarded.
 //
 // Only a try that has failed is freed at once. An unfinished try may belong to a second file that is being sent under
-// the same name, so it is only marked as overtaken. A try that is whole, but was refused its name, is kept for a replay.
+// the same name, so it is only marked as overtaken. A try that is whole, but was refused its name, is kept for a
+// replay.
 func (w *writer) clearEarlierTries(a arrival) error {
 	tries, err := triesIn(w.fs, w.folder.Path(triesOf(a.Origin, a.File)))
 	for _, t := range tries {

@@ -41,8 +41,8 @@ type Batcher struct {
 
 	// These are the positions of messages' marks.
 	deliveredTo uint64 // the last message that the webhook has taken
-	// failedTo is the last message of the latest call that failed. The next call ends there too, so that it has the same
-	// Idempotency-Key although newer messages wait.
+	// failedTo is the last message of the latest call that failed. The next call ends there too, so that it has the
+	// same Idempotency-Key although newer messages wait.
 	failedTo uint64
 
 	failures int // how many calls in a row have failed
@@ -152,7 +152,10 @@ func (b *Batcher) call(ctx context.Context, records []envelope.Record, first int
 	}
 	reply = b.hook.send(ctx, &envelope.Envelope{Data: body}, b.hook.url, header, attempt)
 	if reply.Outcome == sink.Delivered || ctx.Err() == nil {
-		b.calls = append(b.calls, sink.Call{First: first, Count: count, Attempt: attempt, Time: time.Now(), Reply: reply})
+		b.calls = append(
+			b.calls,
+			sink.Call{First: first, Count: count, Attempt: attempt, Time: time.Now(), Reply: reply},
+		)
 	}
 	return count, reply
 }

@@ -28,7 +28,8 @@ func (w *Sink) finishHeader(h http.Header, key string, body []byte) http.Header 
 // sign signs a request as the Standard Webhooks specification describes.
 //
 // A message from an inbound webhook may have its provider's signature in the same headers. Both signatures must then
-// share one id and one timestamp. If that timestamp is about to be too old for a library, only relay's signature is sent.
+// share one id and one timestamp. If that timestamp is about to be too old for a library, only relay's signature is
+// sent.
 func (w *Sink) sign(h http.Header, id string, body []byte) {
 	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
 	theirs := ""

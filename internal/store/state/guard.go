@@ -162,7 +162,8 @@ func (g *Guard) Replaced(m *envelope.Envelope) bool {
 	if !known || newest.id == idOf(m) {
 		return false
 	}
-	// A message with a delay or an expiry was stored with a time by the site's clock. The guard has head office's times.
+	// A message with a delay or an expiry was stored with a time by the site's clock. The guard has head office's
+	// times.
 	asSent := *m
 	if m.Delay > 0 || m.ExpiresIn > 0 {
 		asSent.Trail.Skew -= max(g.skew, 0)

@@ -96,8 +96,8 @@
 // # Seeds of folders
 //
 // These send the files of a ship's folder to folders on the ship, on shore and at sites, while files are added and
-// replaced. They also wipe and damage data directories, and delete the parts that a sink has. Beside the files, the ship
-// records readings under drop_oldest.
+// replaced. They also wipe and damage data directories, and delete the parts that a sink has. Beside the files, the
+// ship records readings under drop_oldest.
 //
 //	PARTIAL        a sink's folder shows bytes that no file ever had
 //	LET GO         a file has left the ship, and some sink does not have it

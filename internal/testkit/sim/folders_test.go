@@ -106,7 +106,11 @@ func (s *folderSim) connect(h *host, c *config.Config) error {
 	switch h {
 	case s.ship:
 		c.Sources = []config.SourceEntry{{Name: "camera", Kind: config.SourceDir, Folder: config.Folder{
-			Dir: spoolDir, Topic: photosTopic, Done: config.DoneDelete, QuietFor: time.Second / 2, PartBytes: simPartBytes,
+			Dir:       spoolDir,
+			Topic:     photosTopic,
+			Done:      config.DoneDelete,
+			QuietFor:  time.Second / 2,
+			PartBytes: simPartBytes,
 		}}}
 		add(toLink, photosTopic, "", shore)
 		readings := add("readings", "readings", "", shore)
@@ -217,7 +221,8 @@ func (s *folderSim) flipBit() {
 
 func (s *folderSim) loseParts() { pick(s.rand, s.albums...).crash(losingFolder(albumDir+"/.relay"), 0) }
 
-// checkFiles makes sure that no album shows a partial file, and that no file has left the ship before every album has it.
+// checkFiles makes sure that no album shows a partial file, and that no file has left the ship before every album has
+// it.
 func (s *folderSim) checkFiles() {
 	aboard := slices.Collect(maps.Values(filesBeneath(s.ship.peek(), spoolDir)))
 	for _, h := range s.albums {
@@ -245,9 +250,12 @@ func (s *folderSim) heal() {
 	}
 	s.await(30*time.Minute, 2*time.Second, func() error {
 		status, err := s.ship.status()
-		left := slices.DeleteFunc(slices.Collect(maps.Keys(filesBeneath(s.ship.peek(), spoolDir))), func(name string) bool {
-			return name == spoolDir+"/.keep" || strings.HasSuffix(name, ".tmp")
-		})
+		left := slices.DeleteFunc(
+			slices.Collect(maps.Keys(filesBeneath(s.ship.peek(), spoolDir))),
+			func(name string) bool {
+				return name == spoolDir+"/.keep" || strings.HasSuffix(name, ".tmp")
+			},
+		)
 		waits := func(d api.Destination) bool { return d.Name == "readings" && d.Pending+d.Forwarded > 0 }
 		if err == nil && (len(left) > 0 || slices.ContainsFunc(status.Destinations, waits)) {
 			err = fmt.Errorf("FILES LEFT: %v in %+v", left, status)

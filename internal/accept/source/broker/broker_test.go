@@ -40,7 +40,10 @@ type rig struct {
 func run(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		spec := enginetest.Spec("app", inbox.Sink{})
-		r := &rig{Rig: enginetest.Start(t, enginetest.Options{Specs: []*driver.Spec{spec}}), Script: mqtttest.NewScript(t)}
+		r := &rig{
+			Rig:    enginetest.Start(t, enginetest.Options{Specs: []*driver.Spec{spec}}),
+			Script: mqtttest.NewScript(t),
+		}
 		r.runner = broker.New(broker.Options{
 			Storer:       source.Storer{Name: "sensors", Origin: enginetest.Name, Intake: r.Intake},
 			Broker:       r.Script.Options,
@@ -69,7 +72,13 @@ func (r *rig) subscribed(code byte) *mqtttest.Peer {
 }
 
 func reading(id uint16) *packets.Publish {
-	return &packets.Publish{Topic: "tele/a", Payload: []byte("1"), QoS: 1, PacketID: id, Properties: &packets.Properties{}}
+	return &packets.Publish{
+		Topic:      "tele/a",
+		Payload:    []byte("1"),
+		QoS:        1,
+		PacketID:   id,
+		Properties: &packets.Properties{},
+	}
 }
 
 func TestNothingIsAcknowledgedBeforeItIsSynced(t *testing.T) {

@@ -103,8 +103,8 @@ func (s *session) tryID(f *file, whole []byte) string {
 	return fmt.Sprintf("%s-%d", hex.EncodeToString(digest[:12]), f.try.number+1)
 }
 
-// partBits is how many of the low bits of a ticket's Sum hold the index of a part. The other bits hold the number of the
-// try. A ticket's Seq is the file's key.
+// partBits is how many of the low bits of a ticket's Sum hold the index of a part. The other bits hold the number of
+// the try. A ticket's Seq is the file's key.
 const partBits = 40
 
 func ticketOf(key int64, try uint64, part int64) tickets.Ref {

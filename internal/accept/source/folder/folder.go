@@ -177,7 +177,8 @@ func (s *session) upkeep(ctx context.Context) error {
 	rest := max(pollEvery, 20*time.Since(began))
 	s.endWaits(ctx)
 
-	// After damage, the tracker calls nothing settled until a reconciliation has ended, and it gives no news of that end.
+	// After damage, the tracker calls nothing settled until a reconciliation has ended, and it gives no news of that
+	// end.
 	tracker := s.opts.Dir.Receipts
 	if s.unreconciled && !tracker.Unreconciled() {
 		s.unreconciled = false

@@ -127,7 +127,10 @@ func (s *session) readParts(l *load, f *file) (finished bool, err error) {
 		if _, err = io.ReadFull(io.NewSectionReader(in, offset, bytes), data); err != nil {
 			break
 		}
-		l.items = append(l.items, source.Item{Ref: ticketOf(s.key(f), t.number, index), Message: s.message(f, offset, data)})
+		l.items = append(
+			l.items,
+			source.Item{Ref: ticketOf(s.key(f), t.number, index), Message: s.message(f, offset, data)},
+		)
 		l.files = append(l.files, f)
 		l.room -= bytes
 	}

@@ -110,7 +110,8 @@ func (s *session) judge(ctx context.Context, f *file) {
 	case o.deadReason != "":
 		// Reading stops, because the other parts would probably fill the far node with dead letters too.
 		s.set(f, stuck, fmt.Sprintf("a part is a dead letter (%s); see `relay messages --topic %q`, "+
-			"then replay it where it is dead, or rename or touch the file to send it again", o.deadReason, s.opts.Topic))
+			"then replay it where it is dead, or rename or touch the file to send it again",
+			o.deadReason, s.opts.Topic))
 	case f.stage == stuck:
 		s.goOn(f)
 	}

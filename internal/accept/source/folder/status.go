@@ -104,7 +104,13 @@ func (s *session) describe() (api.Source, []api.Transfer) {
 	}
 	for _, state := range transferStates {
 		for _, f := range first[state] {
-			t := api.Transfer{File: f.name, State: state, Cause: f.cause, Bytes: f.size, DoneBytes: min(f.try.taken, f.size)}
+			t := api.Transfer{
+				File:      f.name,
+				State:     state,
+				Cause:     f.cause,
+				Bytes:     f.size,
+				DoneBytes: min(f.try.taken, f.size),
+			}
 			transfers = append(transfers, t)
 		}
 	}

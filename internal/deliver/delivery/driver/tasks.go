@@ -100,8 +100,9 @@ func (ts *Tasks) Repeat(name string, step func(*loop.Task) error, finish func(*l
 	})
 }
 
-// Whenever starts a task that runs work each time that due returns true, until End is called. It calls due at once, after
-// each work, at each Wake signal, and when the wait that due last returned has passed. A zero wait means no timeout.
+// Whenever starts a task that runs work each time that due returns true, until End is called. It calls due at once,
+// after each work, at each Wake signal, and when the wait that due last returned has passed. A zero wait means no
+// timeout.
 //
 // No task exists in between, which saves a stack for each of a fleet's thousands of sites.
 func (ts *Tasks) Whenever(name string, due func() (now bool, wait time.Duration), work func(*loop.Task)) {
