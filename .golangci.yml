@@ -29,6 +29,8 @@ linters:
         ruleguard:
           failOn: all
           rules: ${base-path}/internal/testkit/rules/rules.go
+    misspell:
+      ignore-rules: [mosquitto]
     nolintlint:
       require-explanation: true
       require-specific: true

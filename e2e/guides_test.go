@@ -150,7 +150,10 @@ func TestGuideToAShip(t *testing.T) {
 	await(t, "the subscription", func() bool { return ship.status().Sources[0].State == "ready" })
 
 	sensors := aboard.Connect()
-	sensors.Publish("position", "fix 1", "fix 2", "fix 3")
+	sensors.Publish("position", "fix 1")
+	// A message is not superseded during an attempt to send it.
+	await(t, "the link to be down", func() bool { return ship.status().Destinations[1].State == "waiting" })
+	sensors.Publish("position", "fix 2", "fix 3")
 	sensors.Publish("alarm/bilge", "pump failed")
 	writeFile(t, filepath.Join(ship.dir, "camera/deck.jpg"), strings.Repeat("photo", 4000))
 	await(t, "the old positions to be superseded", func() bool { return ship.status().Destinations[1].Superseded == 2 })

@@ -50,8 +50,8 @@ func TestAMessageOutlastsARestartAndCrossesALink(t *testing.T) {
 
 func TestABadConfigIsAnError(t *testing.T) {
 	for config, want := range map[string]string{
-		"":                "give either",
-		"destinatons: []": `line 1: unknown key "destinatons"`,
+		"":            "give either",
+		"targets: []": `line 1: unknown key "targets"`,
 		"destinations: [{sink: 'https://app.test', tls: {ca: /missing.pem}}]": "missing.pem",
 	} {
 		_, err := server.Start(server.Options{Config: config, DataDir: t.TempDir(), FreePorts: true})

@@ -27,13 +27,13 @@ func gateway(t *testing.T, h http.Handler, limit int64, passesHeaders bool) http
 		options := &websocket.DialOptions{HTTPClient: behind, Subprotocols: protocols}
 		far, answer, err := websocket.Dial(ctx, "http://hq"+streamPath, options)
 		assert.NoError(t, err)
-		defer far.CloseNow()
+		defer func() { _ = far.CloseNow() }()
 		if passesHeaders {
 			w.Header().Set(piecesHeader, answer.Header.Get(piecesHeader))
 		}
 		near, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: protocols})
 		assert.NoError(t, err)
-		defer near.CloseNow()
+		defer func() { _ = near.CloseNow() }()
 		near.SetReadLimit(limit)
 		pass := func(from, to *websocket.Conn) {
 			for {

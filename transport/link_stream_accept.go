@@ -121,14 +121,18 @@ func (ss *streams) endRevoked() {
 
 // recheck calls endRevoked if that is due, and runs again later while any stream is open.
 func (ss *streams) recheck() {
+	ss.mu.Lock()
+	added := ss.added
+	ss.added = false
+	closed := ss.closed
+	ss.mu.Unlock()
+	if closed {
+		return
+	}
 	var rules any
 	if ss.rules != nil {
 		rules = ss.rules()
 	}
-	ss.mu.Lock()
-	added := ss.added
-	ss.added = false
-	ss.mu.Unlock()
 	if added || rules == nil || rules != ss.checkedRules || time.Since(ss.checkedAt) >= recheckAnyway {
 		ss.checkedRules = rules
 		ss.checkedAt = time.Now()

@@ -179,7 +179,8 @@ func (u *upload) grow(most int64) error {
 	if pooled == nil {
 		pooled = new(make([]byte, 0, size))
 	}
-	grown := append((*pooled)[:0:size], u.buf...)
+	grown := (*pooled)[:len(u.buf):size]
+	copy(grown, u.buf)
 	u.recycle()
 	u.buf = grown
 	u.pooled = pooled

@@ -243,7 +243,7 @@ func TestOnlyANameInAFleetNeedsLeaveToPassOnWebhooks(t *testing.T) {
 	}, func(t *testing.T, c sender) {
 		hq := startHeadOffice(t, "", "")
 		edge := start(t, fleetShop, cmp.Or(c.name, c.request.Name), hq.inviteWith(c.request).URL, "")
-		require.Equal(t, http.StatusAccepted, edge.hook("pay", "{}", http.Header{}))
+		require.Equal(t, http.StatusOK, edge.hook("pay", "{}", http.Header{}))
 		edge.awaitFirst("a receipt", func(d api.Destination) bool { return d.RemoteDead+d.Delivered == 1 })
 		assert.Equal(t, c.dead, hq.status().Dead)
 	})

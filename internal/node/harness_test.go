@@ -217,8 +217,9 @@ func series(prefix string, n int, fields ...string) (ids, lines []string) {
 
 func eventually(t *testing.T, what func() string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(poll) {
-		if time.Now().After(deadline) {
+	// A long wait looks less often, because each look takes real time.
+	for began := time.Now(); !condition(); time.Sleep(max(poll, time.Since(began)/200)) {
+		if time.Since(began) > patience {
 			t.Fatal("timed out waiting for " + what())
 		}
 	}

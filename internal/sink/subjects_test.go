@@ -74,7 +74,7 @@ func fileSubject(t *testing.T) subject {
 	}
 }
 
-func folderSubject(t *testing.T) subject {
+func folderSubject(*testing.T) subject {
 	disk := memfs.New()
 	return subject{
 		open: func(transport.DialFunc) sink.Sink {

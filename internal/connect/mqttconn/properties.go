@@ -36,7 +36,7 @@ func withProperties(own []envelope.Header, properties []packets.User) []envelope
 	exact := envelope.Header{Name: propertiesHeader, Value: encodeProperties(properties)}
 	all = append(all, exact)
 	if !areValid(all...) { // There is room for the properties only once.
-		all = append(own, exact)
+		all = slices.Concat(own, []envelope.Header{exact})
 	}
 	_ = envelope.SortHeaders(all)
 	return all

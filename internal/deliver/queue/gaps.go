@@ -46,7 +46,8 @@ func (g *Gaps) scan(destination string, from journal.Place, read scanner) iter.S
 		}
 		defer endGap()
 
-		for at, jumped := from, true; jumped; {
+		at := from
+		for jumped := true; jumped; {
 			jumped = false
 			for e, err := range read(at) {
 				if !yield(e, err) || err != nil {

@@ -117,7 +117,8 @@ func TestAFileAppearsWholeWhereverThePowerFails(t *testing.T) {
 	const text = "0123456789"
 	messages := parts("ship", "a/b.txt", "t", text)
 	whole := map[string]string{"/out/ship/a/b.txt": text}
-	for call, cut := 1, true; cut; call++ {
+	cut := true
+	for call := 1; cut; call++ {
 		run(t, func(r *rig) {
 			cut = false
 			r.disk.SetHook(memfs.FailAt(r.disk.Calls()+call, memfs.ErrPowerCut))

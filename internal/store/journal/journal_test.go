@@ -2,9 +2,9 @@ package journal
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"sync"
-	"runtime"
 	"testing"
 	"testing/synctest"
 

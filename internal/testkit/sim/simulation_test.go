@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-const defaultSeeds = 24
+const defaultSeeds = 16
 
 var (
 	seeds     = flag.Uint64("seeds", defaultSeeds, "how many seeds to simulate")

@@ -109,7 +109,9 @@ func (w *world) runAt(t *testing.T, ahead time.Duration, test func(*testing.T)) 
 			for _, p := range others {
 				p.end(false)
 			}
+			w.historyMu.Lock() // A goroutine of a stopped node may still write to the log.
 			w.elapsed = w.now()
+			w.historyMu.Unlock()
 			time.Sleep(time.Minute) // wait for net/http to give up on the connections
 		}()
 		for _, h := range w.everyHost() {

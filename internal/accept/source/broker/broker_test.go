@@ -46,7 +46,7 @@ func run(t *testing.T, test func(*rig)) {
 		}
 		r.runner = broker.New(broker.Options{
 			Storer:       source.Storer{Name: "sensors", Origin: enginetest.Name, Intake: r.Intake},
-			Broker:       r.Script.Options,
+			Broker:       r.Options,
 			Filters:      []string{"tele/#"},
 			MessageBytes: 100,
 			RetryEvery:   time.Second,

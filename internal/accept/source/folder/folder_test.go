@@ -41,6 +41,13 @@ type slowSink struct {
 	reject func(envelope.Part) string // returns the reason for which a part becomes a dead letter, or ""
 }
 
+// taken returns the ids and the parts of the messages that the sink has taken.
+func (s *slowSink) taken() ([]string, []envelope.Part) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.ids), slices.Clone(s.parts)
+}
+
 func (*slowSink) Traits() sink.Traits         { return sink.Traits{BatchBytes: 1, BatchCount: 1} }
 func (*slowSink) Check(context.Context) error { return nil }
 func (*slowSink) Close() error                { return nil }
@@ -153,7 +160,9 @@ func TestSmallFilesGoInOrderAndDoNotWaitForALargeOne(t *testing.T) {
 		transfer := r.runner.Transfers()[0]
 		assert.Equal(t, api.TransferSending, transfer.State)
 		assert.InDelta(t, 12*partBytes, transfer.DoneBytes, 3*partBytes)
-		assert.LessOrEqual(t, int(r.runner.Status().Accepted)-len(r.sink.parts), 2, "it reads only a little ahead")
+		accepted := int(r.runner.Status().Accepted)
+		ids, _ := r.sink.taken()
+		assert.LessOrEqual(t, accepted-len(ids), 2, "it reads only a little ahead")
 
 		time.Sleep(2 * time.Minute)
 		assert.Equal(t, []string{".git", ".hidden", "x.part", "x.tmp"}, r.names("/spool"))
@@ -176,7 +185,8 @@ func TestATransferGoesOnAfterAPowerCut(t *testing.T) {
 		assert.Empty(t, r.names("/spool"))
 		assert.EqualValues(t, 20, r.runner.Status().Accepted)
 		want := sha256.Sum256([]byte(strings.Repeat("x", 20*partBytes)))
-		assert.Equal(t, want[:], r.sink.parts[len(r.sink.parts)-1].SHA256)
+		_, parts := r.sink.taken()
+		assert.Equal(t, want[:], parts[len(parts)-1].SHA256)
 	})
 }
 
@@ -230,13 +240,15 @@ func TestAnIncompleteFileIsSentAgainUnderNewIDsWithGrowingWaits(t *testing.T) {
 		r.sink.rejecting(func(p envelope.Part) string { return map[bool]string{true: api.Incomplete}[p.Last()] })
 		r.put("photo", 2)
 		time.Sleep(10 * time.Minute)
-		assert.Len(t, r.sink.ids, 9)
+		ids, _ := r.sink.taken()
+		assert.Len(t, ids, 9)
 		assert.Contains(t, r.runner.Status().Cause, "sends the file again at")
 
 		r.sink.rejecting(nil)
 		time.Sleep(10 * time.Minute)
 		assert.Empty(t, r.names("/spool"))
-		assert.Len(t, slices.Compact(slices.Sorted(slices.Values(r.sink.ids))), 11)
+		ids, _ = r.sink.taken()
+		assert.Len(t, slices.Compact(slices.Sorted(slices.Values(ids))), 11)
 	})
 }
 

@@ -61,7 +61,7 @@ func (s *session) remove(ctx context.Context, f *file) error {
 		return err
 	}
 	moved, err := fsys.Lstat(s.path(aside))
-	if err == nil && !(fsys.SameFile(read, moved) && moved.Size() == f.size && moved.ModTime().Equal(read.ModTime())) {
+	if err == nil && (!fsys.SameFile(read, moved) || moved.Size() != f.size || !moved.ModTime().Equal(read.ModTime())) {
 		err = errChanged
 	}
 	if err == nil {
@@ -137,7 +137,7 @@ func (s *session) copyFile(ctx context.Context, from string, folder *place.Folde
 
 	temp := filepath.Join(folder.Path("."), ".relay-"+s.opts.Name+vfs.TempSuffix)
 	_ = fsys.Remove(temp) // A crash may have left it.
-	defer fsys.Remove(temp)
+	defer func() { _ = fsys.Remove(temp) }()
 	out, err := fsys.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err

@@ -124,7 +124,8 @@ func (s *session) readParts(l *load, f *file) (finished bool, err error) {
 		}
 		data := l.free[:bytes]
 		l.free = l.free[bytes:]
-		if _, err = io.ReadFull(io.NewSectionReader(in, offset, bytes), data); err != nil {
+		_, err = io.ReadFull(io.NewSectionReader(in, offset, bytes), data)
+		if err != nil {
 			break
 		}
 		l.items = append(
