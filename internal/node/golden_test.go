@@ -132,7 +132,7 @@ func goldens() map[string]golden {
 				assert.Contains(s.relay.t, s.hq.read("inbox"), strings.TrimSuffix(fields, "}"))
 				s.relay.send(line("m0", "data", padding), line("new"))
 				s.relay.drain()
-				assert.Equal(s.relay.t, append(m, "new"), s.relay.ids("inbox"), "dedupe still knows m0")
+				assert.Equal(s.relay.t, append(slices.Clone(m), "new"), s.relay.ids("inbox"), "dedupe still knows m0")
 			},
 		},
 		"doubt": {

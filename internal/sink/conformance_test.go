@@ -37,15 +37,16 @@ type subject struct {
 // subjects lists every kind of sink that the conformance test checks. A sink's traits decide which rules apply to the
 // sink.
 var subjects = map[string]func(*testing.T) subject{
-	"relay":      linkSubject,
-	"webhook":    webhookSubject,
-	"redis":      streamSubject,
-	"file":       fileSubject,
-	"dir":        folderSubject,
-	"stdout":     stdoutSubject,
-	"postgres":   tableSubject,
-	"mqtt":       brokerSubject,
-	"mqtt 3.1.1": oldBrokerSubject,
+	"relay":              linkSubject,
+	"webhook":            webhookSubject,
+	"webhook with batch": batchedWebhookSubject,
+	"redis":              streamSubject,
+	"file":               fileSubject,
+	"dir":                folderSubject,
+	"stdout":             stdoutSubject,
+	"postgres":           tableSubject,
+	"mqtt":               brokerSubject,
+	"mqtt 3.1.1":         oldBrokerSubject,
 }
 
 var rules = []struct {

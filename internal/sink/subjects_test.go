@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -162,4 +163,20 @@ func tableSubject(t *testing.T) subject {
 		arrived: func() []string { return db.Texts("SELECT id FROM inbox ORDER BY seq") },
 		lose:    func() { db.Exec("TRUNCATE inbox, relay_marks") },
 	}
+}
+
+func batchedWebhookSubject(t *testing.T) subject {
+	out := new(output)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if lines, err := io.ReadAll(r.Body); err == nil {
+			_, _ = out.Write(lines)
+		}
+	}))
+	t.Cleanup(server.Close)
+	return subject{arrived: out.ids, open: func(dial transport.DialFunc) sink.Sink {
+		client := transport.NewHTTPClient(dial, nil, 1)
+		w, err := webhook.New(webhook.Options{URL: server.URL + "/" + password, Client: client})
+		require.NoError(t, err)
+		return webhook.NewBatcher(w, webhook.Batching{Max: 1000, Bytes: 1 << 20, Format: webhook.Lines})
+	}}
 }
