@@ -1,8 +1,8 @@
 // Package await gives producers the receipts of their messages, and lets them wait until a message is settled or dead.
 //
 // One goroutine serves all the producers, and runs only while one of them waits. It looks when a producer asks, when a
-// wait is over, and when delivery has made progress. After each look it rests, so that it takes at most a fifth of one
-// processor from delivery, however many producers wait.
+// wait is over, and when delivery has made progress. After each look it rests, so that it takes only about a fifth of
+// one processor from delivery. Only looks that are longer than a quarter of a second take more.
 package await
 
 import (
