@@ -80,6 +80,8 @@ func (i *issuer) issue() (*token, *tokenError) {
 		}
 		if first == nil {
 			first = failure
+		} else if failure.text != first.text {
+			first.text += "; with the client in the form, " + failure.text
 		}
 	}
 	return nil, first
