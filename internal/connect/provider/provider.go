@@ -87,10 +87,17 @@ func (p *Provider) findKeys(keys [][]byte, header http.Header, body []byte) (use
 }
 
 func (p *Provider) sign(key []byte, header http.Header, timestamp string, body []byte) []byte {
-	mac := hmac.New(p.hash, key)
+	prefix := ""
 	if p.SignsTime() {
-		mac.Write([]byte(p.prefix(header, timestamp)))
+		prefix = p.prefix(header, timestamp)
 	}
+	return hmacOf(p.hash, key, prefix, body)
+}
+
+// hmacOf returns the HMAC of a prefix followed by a body.
+func hmacOf(h func() hash.Hash, key []byte, prefix string, body []byte) []byte {
+	mac := hmac.New(h, key)
+	mac.Write([]byte(prefix))
 	mac.Write(body)
 	return mac.Sum(nil)
 }

@@ -1,7 +1,6 @@
 package provider
 
 import (
-	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
@@ -38,14 +37,19 @@ func StandardKeys(secret string) ([][]byte, error) {
 
 // SignStandard returns the value of Webhook-Signature: one signature for each key, separated by spaces.
 func SignStandard(keys [][]byte, id, timestamp string, body []byte) string {
-	var signatures []byte
+	var signatures [][]byte
 	for _, key := range keys {
-		mac := hmac.New(sha256.New, key)
-		mac.Write([]byte(standardPrefix(id, timestamp)))
-		mac.Write(body)
-		signatures = base64.StdEncoding.AppendEncode(append(signatures, " v1,"...), mac.Sum(nil))
+		signatures = append(signatures, hmacOf(sha256.New, key, standardPrefix(id, timestamp), body))
 	}
-	return string(signatures[1:])
+	return encodeStandard(signatures)
+}
+
+func encodeStandard(signatures [][]byte) string {
+	var text []byte
+	for _, signature := range signatures {
+		text = base64.StdEncoding.AppendEncode(append(text, " v1,"...), signature)
+	}
+	return string(text[1:])
 }
 
 func standardPrefix(id, timestamp string) string { return id + "." + timestamp + "." }
@@ -74,14 +78,10 @@ func readStandard(header http.Header) (s signed) {
 
 // writeStandard writes both families if the request has both, because Svix's libraries prefer their own.
 func writeStandard(header http.Header, timestamp string, signatures [][]byte) {
-	var encoded []string
-	for _, signature := range signatures {
-		encoded = append(encoded, "v1,"+base64.StdEncoding.EncodeToString(signature))
-	}
 	for _, family := range []string{"Webhook-", "Svix-"} {
 		if header.Get(family+"Id") == standardID(header) {
 			header.Set(family+"Timestamp", timestamp)
-			header.Set(family+"Signature", strings.Join(encoded, " "))
+			header.Set(family+"Signature", encodeStandard(signatures))
 		}
 	}
 }
